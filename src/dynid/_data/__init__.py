@@ -1,0 +1,1 @@
+"""Measurements: holding, reading and writing them."""

@@ -1,0 +1,50 @@
+"""What the text of a cell means: a number, a missing value or neither."""
+
+import re
+from collections.abc import Iterable
+
+MISSING = frozenset(
+    {"", "na", "n/a", "n.a.", "#n/a", "#na", "#nv", "<na>", "nan", "+nan", "-nan", "nat", "null", "none"}
+)
+
+# Signs that look like a minus, and the spaces and apostrophes that group digits.
+_PLAIN = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+_NUMBER = {
+    mark: re.compile(
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_TO_PYTHON = {
+    mark: str.maketrans({mark: ".", other: None, " ": None, "'": None}) for mark, other in (".,", ",.")
+}
+
+
+def is_missing(cell: str) -> bool:
+    """Whether the cell says "not measured"."""
+    return cell.strip().lower() in MISSING
+
+
+def number(cell: str, mark: str) -> float | None:
+    """The cell's value with `mark` as the decimal mark: NaN if it is missing, None if it is text."""
+    cell = cell.strip().translate(_PLAIN)
+    if _NUMBER[mark].fullmatch(cell):
+        return float(cell.translate(_TO_PYTHON[mark]))
+    if cell.lower().lstrip("+-") in ("inf", "infinity"):
+        return float("inf")
+    return float("nan") if is_missing(cell) else None
+
+
+def is_number(cell: str) -> bool:
+    """Whether the cell holds a number under either decimal mark."""
+    return not is_missing(cell) and (number(cell, ".") is not None or number(cell, ",") is not None)
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark of the first cell that can be read in one way only, as 0,5 can and 1,500 cannot."""
+    for cell in cells:
+        if "." in cell or "," in cell:
+            marks = [mark for mark in ".," if number(cell, mark) is not None]
+            if len(marks) == 1:
+                return marks[0]
+    return None
