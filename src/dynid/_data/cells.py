@@ -1,6 +1,7 @@
 """What the text of a cell means: a number, a missing value or neither."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 MISSING = frozenset(
@@ -11,13 +12,15 @@ MISSING = frozenset(
 _PLAIN = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][+-]?\d+)?"
     )
     for mark, other in (".,", ",.")
 }
 _TO_PYTHON = {
     mark: str.maketrans({mark: ".", other: None, " ": None, "'": None}) for mark, other in (".,", ",.")
 }
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
 def is_missing(cell: str) -> bool:
@@ -48,3 +51,18 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
             if len(marks) == 1:
                 return marks[0]
     return None
+
+
+def escape_formula(cell: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would run."""
+    return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER["."].fullmatch(cell) else cell
+
+
+def unescape_formula(cell: str) -> str:
+    """Undo `escape_formula`."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def fold(name: str) -> str:
+    """A name without its letter case, its padding and its choice of Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())

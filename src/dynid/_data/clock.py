@@ -14,6 +14,11 @@ from dynid._data.column import Column
 from dynid._errors import InputError
 from dynid._types import Floats
 
+_UNIT = r"(?:[nuµμm]?s|m?secs?|(?:milli)?seconds?|mins?|minutes?|h|hrs?|hours?|d|days?|years?|utc)"
+TIME_NAME = re.compile(
+    rf"(?:t|time|time[ _]?stamp|date[ _/]?time)(?: ?[(\[/] ?{_UNIT}[)\]]?)?|time[ _]{_UNIT}", re.IGNORECASE
+)
+
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = (
     r"\d{4}-\d\d(?:-\d\d)?|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)|\d{8}(?=T)"

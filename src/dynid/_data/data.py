@@ -236,7 +236,7 @@ class Data:
             )
         masks = np.split(keep, np.cumsum([len(run) for run in self.experiments])[:-1])
         result = self.with_experiments(
-            run.rows(mask.argmax(), mask.argmax() + mask.sum())
+            run.rows(int(mask.argmax()), int(mask.argmax() + mask.sum()))
             for run, mask in zip(self.experiments, masks, strict=True)
             if mask.any()
         )

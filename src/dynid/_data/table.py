@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dynid._data.column import Column
+from dynid._errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +60,19 @@ def frame_columns(frame: Any) -> list[Column]:
         frame = frame.collect()
     series = (values for _, values in frame.items()) if hasattr(frame, "iloc") else frame.get_columns()
     return [Column.of(str(values.name), values) for values in series]
+
+
+def frame_table(frame: Any) -> Table:
+    """A frame's columns, and the levels of a pandas index that hold times or have a name."""
+    columns = frame_columns(frame)
+    taken = {column.name for column in columns}
+    index: Any = frame.index if hasattr(frame, "iloc") else None
+    for level in range(0 if index is None else index.nlevels):
+        values = index.get_level_values(level)
+        column = time_index(values.to_series()) or (values.name and Column.of(str(values.name), values))
+        if column and column.name not in taken:
+            columns.append(column)
+    if not columns:
+        raise InputError("The frame has no columns. Give one with a column for each signal.")
+    names = [column.name for column in columns]
+    return Table("the frame", names, len(columns[0].values), columns.__getitem__, columns.__getitem__)
