@@ -8,8 +8,8 @@ MISSING = frozenset(
     {"", "na", "n/a", "n.a.", "#n/a", "#na", "#nv", "<na>", "nan", "+nan", "-nan", "nat", "null", "none"}
 )
 
-# Signs that look like a minus, and the spaces and apostrophes that group digits.
-_PLAIN = str.maketrans({"−": "-", "–": "-", "\xa0": " ", "\u202f": " ", "\u2009": " ", "’": "'"})
+# Signs that look like a minus or a point, and the spaces and apostrophes that group digits.
+_PLAIN = str.maketrans("−–－．\xa0\u202f\u2009’", "---.   '")
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"

@@ -1,6 +1,7 @@
 """Reading a delimited text file into a table."""
 
 import csv
+import io
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -16,6 +17,11 @@ from dynid._data.table import Table
 from dynid._errors import InputError
 from dynid._types import Floats
 
+_HEAD_LINES = 5_000
+# Below this many characters, importing pandas takes longer than its faster parser saves.
+_LARGE = 8_000_000
+
+_SUMMARY = re.compile(r"\W*(?:grand )?(?:totals?|sum|mean|average)\W*", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
 _STATED_STEP = re.compile(
     r"\W*(?:delta|dt\b|(?:sampl\w+[ _]?)?(?:interval|increment|period|rate))\w*\W+\d", re.I
@@ -27,13 +33,13 @@ def read_delimited(raw: bytes, path: Path, wanted: Collection[str]) -> Table:
     source = f"'{path}'"
     text = _decode(raw, source)
     if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-    lines = text.rstrip("\r\n\x1a").split("\n")
+        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    lines = text[: _HEAD_LINES * 1000].split("\n", _HEAD_LINES)[:_HEAD_LINES]
     try:
         layout = find_layout(lines, wanted)
         if layout is None:
             raise InputError(f"{source} has no rows of numbers. Give a CSV file with one row for each time.")
-        block = _Block(source, lines[layout.start :], layout)
+        block = _Block(source, text, sum(len(line) + 1 for line in lines[: layout.start]), layout)
         rows = len(block.records[0]) if block.numbers is None else len(block.numbers)
     except csv.Error:
         raise InputError(f"{source} has an overlong cell. Look for a quote that is never closed.") from None
@@ -59,7 +65,7 @@ def read_delimited(raw: bytes, path: Path, wanted: Collection[str]) -> Table:
 def _decode(raw: bytes, source: str) -> str:
     from charset_normalizer import from_bytes
 
-    if not raw.strip():
+    if not raw or raw.isspace():
         raise InputError(f"{source} is empty. Give a CSV file with one row for each time.")
     # The library's ranking is made for prose: it takes a lone θ among numbers for two Latin letters.
     matches = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0)
@@ -69,11 +75,47 @@ def _decode(raw: bytes, source: str) -> str:
     return text
 
 
-class _Block:
-    """The lines under the header. They are split into cells only when NumPy cannot parse them whole."""
+class _Pieces(io.TextIOBase):
+    """Text as a stream. StringIO would copy all of it, which takes as long as parsing it."""
 
-    def __init__(self, source: str, lines: list[str], layout: Layout) -> None:
-        self.source, self.lines, self.layout = source, lines, layout
+    def __init__(self, text: str, offset: int) -> None:
+        self.text, self.offset = text, offset
+
+    def read(self, size: int | None = -1) -> str:
+        piece = self.text[self.offset : None if size is None or size < 0 else self.offset + size]
+        self.offset += len(piece)
+        return piece
+
+
+def _parse_large(text: str, offset: int, delimiter: str, width: int) -> Floats | None:
+    import pandas as pd
+
+    # Older versions round the last digit unless told not to; newer ones have dropped the option.
+    old = np.lib.NumpyVersion(pd.__version__) < "3.1.0"
+    numbers = pd.read_csv(
+        _Pieces(text, offset),
+        sep=delimiter,
+        header=None,
+        dtype=float,
+        quoting=csv.QUOTE_NONE,
+        skip_blank_lines=False,
+        keep_default_na=False,
+        na_values=["", "nan", "NaN"],
+        **({"float_precision": "round_trip"} if old else {}),
+    ).to_numpy()
+    # pandas fills empty and short rows with NaN in silence.
+    absent = np.isnan(numbers)
+    odd = absent.any() and (
+        absent.all(axis=1).any() or text.count(delimiter, offset) != len(numbers) * (width - 1)
+    )
+    return None if odd or numbers.shape[1] != width else numbers
+
+
+class _Block:
+    """The lines of `text` from `offset` on. They are split into cells only if one call cannot parse them."""
+
+    def __init__(self, source: str, text: str, offset: int, layout: Layout) -> None:
+        self.source, self.text, self.offset, self.layout = source, text, offset, layout
         self.notes: list[str] = []
         self.needs_time: str | None = None
         self.numbers = self._all_numbers()
@@ -96,16 +138,24 @@ class _Block:
         return f"line {self.layout.start + count} of {self.source}"
 
     def _all_numbers(self) -> Floats | None:
-        lines, delimiter = self.lines, self.layout.delimiter
-        if self.layout.decimal == "," and delimiter != "," and "." not in (text := "\n".join(lines)):
-            lines = text.replace(",", ".").split("\n")
+        """Every cell, if all are plain numbers and no line needs a second look."""
+        text, delimiter, width = self.text, self.layout.delimiter, len(self.layout.names)
+        if self.layout.decimal == "," and delimiter != "," and text.find(".", self.offset) < 0:
+            text = text.replace(",", ".")
         elif self.layout.decimal != ".":
             return None
         with suppress(ValueError):
+            if len(text) > _LARGE and delimiter != SPACES:
+                return _parse_large(text, self.offset, delimiter, width)
+            lines = text[self.offset :].rstrip("\n").split("\n")
             numbers = np.loadtxt(lines, delimiter=delimiter.strip(SPACES) or None, comments=None, ndmin=2)
-            if numbers.shape == (len(lines), len(self.layout.names)):
+            if numbers.shape == (len(lines), width):
                 return numbers
         return None
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return self.text[self.offset :].split("\n")
 
     @cached_property
     def records(self) -> tuple[list[int], list[str]]:
@@ -131,6 +181,10 @@ class _Block:
                 )
             ends.append(line)
             flat += cells if len(cells) == width else self._fitted(cells, line)
+        if len(ends) > 1 and _SUMMARY.fullmatch(flat[-width]) and flat[-width] != flat[-2 * width]:
+            raise InputError(
+                f"The '{flat[-width]}' on {self._line(ends[-1])} is not a sample. Delete that row."
+            )
         return ends, flat
 
     def _check_quotes(self, end: int, spanned: int, width: int) -> None:

@@ -17,7 +17,7 @@ SPACES = " "
 # "#N/A", a column named "#" and a label such as "#2" are cells, not comments.
 _COMMENT = re.compile(r"\s*(?:#(?!N/?[AV]\b|[A-Z/0]+[!?]|\d*[,;]|\d+\t)|%|//)")
 _UNIT = re.compile(
-    r"[(\[].*[)\]]|-|%.*|°.*|.*\w/\w.*|deg.*|rad|rpm|min|h|bar|psi|ppm|a\.u\.|units?"
+    r"[(\[].*[)\]]|-|%.*|°.*|\w\S*/\w.*|deg.*|rad|rpm|min|h|bar|psi|ppm|a\.u\.|units?"
     r"|[pnuµμmckMG]?(?:s|m|g|l|L|V|A|W|N|Nm|K|C|Pa|Hz|mol)|(?i:sec|second|volt|amp|ampere|meter|metre)s?"
 )
 
@@ -47,6 +47,14 @@ class _Row:
     @property
     def width(self) -> int:
         return max((count for count, cell in enumerate(self.cells, 1) if cell), default=0)
+
+    @property
+    def wordy(self) -> bool:
+        return any(map(_is_text, self.cells)) and not any(map(_is_value, self.cells))
+
+    @property
+    def like_units(self) -> bool:
+        return self.wordy and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in self.cells) >= self.filled
 
 
 def is_comment(line: str) -> bool:
@@ -159,38 +167,33 @@ def _first_data_row(rows: list[_Row], wanted: Collection[str]) -> int | None:
 def _heading(rows: list[_Row], first: int, wanted: Collection[str]) -> tuple[_Row | None, _Row | None, int]:
     """The header, the units row and the index of the first row of data, which may hold a bad cell."""
     width = Counter(row.width for row in rows[first:]).most_common(1)[0][0]
-
-    def wordy(row: _Row) -> bool:
-        return not any(map(_is_value, row.cells))
-
-    def like_units(row: _Row) -> bool:
-        return 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in row.cells) >= row.filled
-
-    def like_header(row: _Row) -> bool:
-        names = wordy(row) or any(TIME_NAME.fullmatch(cell) for cell in row.cells)
-        return names and 2 * row.filled >= width and (row.filled > 1 or row.width == width)
-
-    # Of equally good rows the last wins, since titles and settings come before the header.
-    index = max(reversed(range(first)), key=lambda i: _holds_names(rows[i], wanted), default=None)
-    if index is None or not _holds_names(rows[index], wanted):
-        index = next(
-            (
-                i
-                for i in reversed(range(first))
-                if like_header(rows[i]) or (i and like_units(rows[i]) and like_header(rows[i - 1]))
-            ),
-            None,
-        )
-        if index and like_units(rows[index]) and rows[index - 1].filled >= max(rows[index].filled, 2):
-            index -= 1
+    index = _header_index(rows[:first], width, wanted)
     if index is None:
-        while first and rows[first - 1].width == width and (width == 1 or not wordy(rows[first - 1])):
+        while first and rows[first - 1].width == width and (width == 1 or not rows[first - 1].wordy):
             first -= 1
         return None, None, first
     below = rows[index + 1]
-    if index + 1 < first and wordy(below) and (below.filled > 1 or like_units(below)):
+    # One word, alone or repeated, is more likely a failed reading than an unfamiliar unit.
+    if index + 1 < first and (below.like_units or (below.wordy and len(set(below.cells) - {""}) > 1)):
         return rows[index], below, index + 2
     return rows[index], None, index + 1
+
+
+def _header_index(above: list[_Row], width: int, wanted: Collection[str]) -> int | None:
+    """The row with most of the wanted names, or else the last that looks like names rather than units."""
+    # Searching upwards settles ties, since titles and settings come before the header.
+    upwards = range(len(above) - 1, -1, -1)
+    best = max(upwards, key=lambda index: _holds_names(above[index], wanted), default=None)
+    if best is None or _holds_names(above[best], wanted):
+        return best
+    for index in upwards:
+        row = above[index]
+        if index and row.like_units and above[index - 1].filled >= max(row.filled, min(width, 2)):
+            return index - 1
+        names = row.wordy or any(TIME_NAME.fullmatch(cell) for cell in row.cells)
+        if names and 2 * row.filled >= width and (row.filled > 1 or row.width == width):
+            return index
+    return None
 
 
 def _commented_header(lines: list[str], delimiter: str, width: int, wanted: Collection[str]) -> _Row | None:
