@@ -1,0 +1,61 @@
+"""System identification: from measured time series to a dynamical model that runs."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dynid._assessment.compare import compare as compare
+    from dynid._data.data import Data as Data
+    from dynid._data.read import read as read
+    from dynid._data.systems import system as system
+    from dynid._errors import ComputationError as ComputationError
+    from dynid._errors import DivergenceError as DivergenceError
+    from dynid._errors import DynidError as DynidError
+    from dynid._errors import InputError as InputError
+    from dynid._families.arx import ARX as ARX
+    from dynid._families.narx import NARX as NARX
+    from dynid._families.neural_ode import NeuralODE as NeuralODE
+    from dynid._families.statespace import StateSpace as StateSpace
+    from dynid._model.model import Model as Model
+    from dynid._model.model import load as load
+    from dynid._model.run import Run as Run
+    from dynid._model.score import Score as Score
+    from dynid._search.fit import fit as fit
+    from dynid._search.result import Result as Result
+    from dynid._solvers.loop import Status as Status
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that reading a file or asking for help does not wait for JAX.
+_HOMES = {
+    "ARX": "_families.arx",
+    "ComputationError": "_errors",
+    "Data": "_data.data",
+    "DivergenceError": "_errors",
+    "DynidError": "_errors",
+    "InputError": "_errors",
+    "Model": "_model.model",
+    "NARX": "_families.narx",
+    "NeuralODE": "_families.neural_ode",
+    "Result": "_search.result",
+    "Run": "_model.run",
+    "Score": "_model.score",
+    "StateSpace": "_families.statespace",
+    "Status": "_solvers.loop",
+    "compare": "_assessment.compare",
+    "fit": "_search.fit",
+    "load": "_model.model",
+    "read": "_data.read",
+    "system": "_data.systems",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dynid' has no attribute '{name}'")
+    return getattr(importlib.import_module(f"dynid.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

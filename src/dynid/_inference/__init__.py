@@ -1,0 +1,1 @@
+"""Filtering, smoothing, prediction and starts, for any dynamics."""

@@ -1,0 +1,1 @@
+"""One damped Gauss-Newton loop and its three problems. They know residuals, not families."""

@@ -1,0 +1,140 @@
+"""The one interface that solvers, filters and simulators know."""
+
+import dataclasses
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dynid._types import Floats, Integers
+
+Array = Any
+"""A NumPy array, or the JAX tracer that stands for it under `jit`."""
+
+Layout = dict[str, tuple[int, ...]]
+FormT = TypeVar("FormT", bound="Dynamics")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def form(cls: type[FormT]) -> type[FormT]:
+    """Make a subclass of `Dynamics` a frozen pytree: its `Array` fields are traced, the others compiled in."""
+    cls = dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls)
+    fields = dataclasses.fields(cls)
+    arrays = [field.name for field in fields if field.type is Array]
+    jax.tree_util.register_dataclass(cls, arrays, [field.name for field in fields if field.name not in arrays])
+    return cls
+
+
+@dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
+class Dynamics(ABC):
+    """One step of a model in standardised units: ``x[k+1], y[k] = advance(x[k], drive[k])``.
+
+    A `drive` is one row from the input stage: delayed inputs for a discrete model, and for a continuous one
+    the inputs at both ends of the step followed by its length.
+
+    A step has two parts. `respond` computes all that depends on the parameters, and `wiring` says where those
+    numbers and the old state go. Solvers differentiate only the first, which for a lag buffer is a small part.
+    """
+
+    states: int
+    inputs: int
+    outputs: int
+    theta: Array = None
+
+    continuous: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def layout(self) -> Layout:
+        """Names and shapes of the blocks of `theta`, in order."""
+
+    @property
+    @abstractmethod
+    def linear(self) -> bool:
+        """Whether a step is affine in the state and the inputs."""
+
+    @property
+    @abstractmethod
+    def wiring(self) -> tuple[slice, ...]:
+        """The pieces of ``[response, x]`` that make up ``[next x, y]``."""
+
+    @abstractmethod
+    def respond(self, x: Array, drive: Array) -> Array:
+        """The part of a step that depends on the parameters."""
+
+    @property
+    def state_outputs(self) -> list[tuple[int, int] | None]:
+        """For each state, the (output, lag) that it holds, or None if it is hidden."""
+        return [None] * self.states
+
+    def derivative(self, x: Array, u: Array) -> Array:
+        """The vector field of a continuous-time model."""
+        raise TypeError(f"{type(self).__name__} is a discrete-time form")
+
+    def resized(self, states: int, inputs: int) -> Self:
+        """The same dynamics with idle states and inputs added at the end, or with such ones removed.
+
+        Candidates of a search are padded to a few common sizes, which then share their compiled code.
+        Forms that cannot be padded return themselves.
+        """
+        return self
+
+    def route(self, response: Array, x: Array) -> tuple[Array, Array]:
+        """Apply `wiring` along the first axis, to values or to their sensitivities."""
+        both = jnp.concatenate([response, x])
+        routed = jnp.concatenate([both[piece] for piece in self.wiring])
+        return routed[: self.states], routed[self.states :]
+
+    def advance(self, x: Array, drive: Array) -> tuple[Array, Array]:
+        """The next state and the present output."""
+        return self.route(self.respond(x, drive), x)
+
+    @property
+    def positions(self) -> dict[str, Integers]:
+        """Where each block lies in `theta`, in the block's own shape."""
+        found, start = {}, 0
+        for name, shape in self.layout.items():
+            found[name] = start + np.arange(math.prod(shape)).reshape(shape)
+            start += math.prod(shape)
+        return found
+
+    @property
+    def blocks(self) -> dict[str, Array]:
+        """`theta` by name."""
+        found, start = {}, 0
+        for name, shape in self.layout.items():
+            size = math.prod(shape)
+            found[name] = self.theta[start : start + size].reshape(shape) if size else np.zeros(shape)
+            start += size
+        return found
+
+    def pack(self, fill: Any = 0.0, **blocks: Any) -> Any:
+        """A vector laid out like `theta`. Blocks broadcast, and those left out are `fill`."""
+        return np.concatenate(
+            [np.broadcast_to(blocks.get(name, fill), shape).ravel() for name, shape in self.layout.items()]
+        )
+
+    def with_theta(self, theta: Array) -> Self:
+        return dataclasses.replace(self, theta=theta)
+
+    def with_blocks(self, **blocks: Floats) -> Self:
+        """Replace some blocks. The others keep their values, or are zero if there are none yet."""
+        kept = {} if self.theta is None else self.blocks
+        return self.with_theta(self.pack(**(kept | blocks)))
+
+
+def regrouped(array: Floats, axis: int, old: tuple[int, ...], new: tuple[int, ...]) -> Floats:
+    """Cut or zero-pad consecutive groups along `axis` from the sizes `old` to the sizes `new`."""
+    source = np.moveaxis(array, axis, 0)
+    result = np.zeros((sum(new), *source.shape[1:]))
+    for was, at, kept in zip(np.cumsum([0, *old]), np.cumsum([0, *new]), map(min, old, new), strict=False):
+        result[at : at + kept] = source[was : was + kept]
+    return np.moveaxis(result, 0, axis)
+
+
+def apply(matrix: Array, vector: Array) -> Array:
+    """``matrix @ vector``, written so that XLA fuses it: inside a scan, a real product costs several times more."""
+    return jax.lax.reduce_sum(matrix * vector[None, :], (1,))

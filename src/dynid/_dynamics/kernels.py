@@ -1,0 +1,127 @@
+"""Compiled evaluation of any dynamics.
+
+Every kernel runs on blocks of a fixed size, so a record of a new length compiles nothing.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from dynid._dynamics.interface import Array, Dynamics
+from dynid._types import Floats
+
+BATCH = 256
+"""Rows evaluated side by side."""
+CHUNK = 512
+"""Rows evaluated one after another."""
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  Loads SciPy's own BLAS, so that the controller finds it.
+
+    return ThreadpoolController()
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """Double precision on one BLAS thread, with the caller's settings restored afterwards.
+
+    The matrices are small, and waiting BLAS threads take the cores that XLA needs. Overflow is expected of trial
+    steps, and is checked for where it matters.
+    """
+    with jax.enable_x64(True), _thread_pools().limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        yield
+
+
+def padded(rows: Array, size: int) -> Array:
+    """`rows`, extended with zeros to `size`."""
+    if len(rows) == size:
+        return rows
+    result = np.zeros((size, *rows.shape[1:]), rows.dtype)
+    result[: len(rows)] = rows
+    return result
+
+
+def _batched(function: Callable[[Dynamics, Array, Array], Array]) -> Callable[[Dynamics, Floats, Floats], Floats]:
+    kernel = jax.jit(jax.vmap(function, (None, 0, 0)))
+
+    def run(dynamics: Dynamics, x: Floats, drive: Floats) -> Floats:
+        # All blocks are dispatched before any is read, so that XLA works while Python prepares the next.
+        blocks = [
+            kernel(dynamics, padded(x[start : start + BATCH], BATCH), padded(drive[start : start + BATCH], BATCH))
+            for start in range(0, len(x), BATCH)
+        ]
+        return (np.asarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks))[: len(x)]
+
+    return functools.wraps(function)(run)
+
+
+def response_jacobians(dynamics: Dynamics, x: Array, drive: Array) -> tuple[tuple[Array, Array], Array]:
+    """The derivatives of one response by the state and by `theta`, and the response."""
+
+    def twice(x: Array, theta: Array) -> tuple[Array, Array]:
+        response = dynamics.with_theta(theta).respond(x, drive)
+        return response, response
+
+    return jax.jacrev(twice, (0, 1), has_aux=True)(x, dynamics.theta)
+
+
+@_batched
+def respond_each(dynamics: Dynamics, x: Array, drive: Array) -> Array:
+    """The response of each row."""
+    return dynamics.respond(x, drive)
+
+
+@_batched
+def linearise_each(dynamics: Dynamics, x: Array, drive: Array) -> Array:
+    """For each row the matrix ``[by state, by theta, response]``."""
+    (by_state, by_theta), response = response_jacobians(dynamics, x, drive)
+    return jax.lax.concatenate([by_state, by_theta, response[:, None]], 1)
+
+
+@_batched
+def derivative_each(dynamics: Dynamics, x: Array, u: Array) -> Array:
+    """The vector field at each row."""
+    return dynamics.derivative(x, u)
+
+
+def route_each(dynamics: Dynamics, response: Floats, x: Floats) -> tuple[Floats, Floats]:
+    """`Dynamics.route` for each row, in NumPy."""
+    both = np.concatenate([response, x], axis=1)
+    pieces = [both[:, piece] for piece in dynamics.wiring]
+    routed = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
+    return routed[:, : dynamics.states], routed[:, dynamics.states :]
+
+
+def advance_each(dynamics: Dynamics, x: Floats, drive: Floats) -> tuple[Floats, Floats]:
+    """The next state and the output of each row."""
+    return route_each(dynamics, respond_each(dynamics, x, drive), x)
+
+
+@jax.jit
+def roll_chunk(dynamics: Dynamics, x: Array, drive: Array, restart: Array, start: Array) -> Any:
+    """Run one chunk freely, jumping to `start` on rows marked `restart`. Returns the last state, and (x, y)."""
+
+    def row(x: Array, given: tuple[Array, Array, Array]) -> tuple[Array, tuple[Array, Array]]:
+        x = jax.lax.select(given[1], given[2], x)
+        following, y = dynamics.advance(x, given[0])
+        return following, (x, y)
+
+    return jax.lax.scan(row, x, (drive, restart, start))
+
+
+def roll(dynamics: Dynamics, x: Floats, drive: Floats) -> tuple[Floats, Floats]:
+    """The states and outputs of a free run from `x`."""
+    restart, start = np.zeros(CHUNK, bool), np.zeros((CHUNK, dynamics.states))
+    chunks = []
+    for first in range(0, len(drive), CHUNK):
+        x, chunk = roll_chunk(dynamics, x, padded(drive[first : first + CHUNK], CHUNK), restart, start)
+        chunks.append(chunk)
+    states, outputs = (np.concatenate(part)[: len(drive)] for part in zip(*chunks, strict=True))
+    return states, outputs

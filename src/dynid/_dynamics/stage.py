@@ -1,0 +1,146 @@
+"""The input stage: from a record in the user's units to the rows that dynamics step through."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from dynid._data.data import Experiment
+from dynid._dynamics.scaling import Scaling, quantised
+from dynid._errors import InputError
+from dynid._types import Booleans, Floats, Integers
+
+Hold = Literal["zero", "linear"]
+Taps = tuple[tuple[int, int], ...]
+
+MAX_EXTRA_STEPS = 10_000_000
+"""Steps that one record may need beyond 16 for each of its rows."""
+_JITTER = 0.4
+_CLOCK_TOLERANCE = 0.005
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """A standardised record with one row for each step of a model.
+
+    Dropped samples and an integrator's substeps are rows where nothing was measured, so that nothing downstream
+    has to know about either.
+    """
+
+    drive: Floats
+    outputs: Floats
+    unknown: Booleans
+    """Entries of `drive` that were filled in."""
+    rows: Integers
+    """Where the record's own rows lie."""
+
+    def __len__(self) -> int:
+        return len(self.drive)
+
+    def part(self, start: int, stop: int | None = None) -> "Track":
+        span = slice(start, stop)
+        rows = self.rows[(self.rows >= start) & (self.rows < (len(self) if stop is None else stop))] - start
+        return Track(self.drive[span], self.outputs[span], self.unknown[span], rows)
+
+    def quantised(self) -> Self:
+        return dataclasses.replace(self, drive=quantised(self.drive), outputs=quantised(self.outputs))
+
+
+@dataclass(frozen=True, eq=False)
+class InputStage:
+    """Scaling, sampling, hold and delays.
+
+    Attributes
+    ----------
+    step
+        A discrete model's sample time, or the longest step that a continuous model's integrator may take.
+    time_scale
+        The unit of a continuous model's time. None for a discrete model.
+    taps
+        The (input, lag) pairs that a discrete model reads. Before the first row an input keeps its first value.
+    """
+
+    inputs: Scaling
+    outputs: Scaling
+    step: float
+    time_scale: float | None = None
+    taps: Taps = ()
+    hold: Hold = "zero"
+
+    @property
+    def lead(self) -> int:
+        """Rows at the start of a record that read inputs from before it."""
+        return max((lag for _, lag in self.taps), default=0)
+
+    def with_taps(self, taps: Taps) -> Self:
+        return dataclasses.replace(self, taps=taps)
+
+    def track(self, experiment: Experiment) -> Track:
+        counts = self._count_steps(experiment)
+        if counts.sum() > 16 * len(experiment) + MAX_EXTRA_STEPS:
+            raise InputError(
+                f"The times of {experiment.name} span {counts.sum():.3g} steps of {self.step:.6g}, which is too many. "
+                "Check the unit of time, or split the record at its gaps."
+            )
+        rows = np.concatenate([[0], np.cumsum(counts)]).astype(int)
+        time = np.interp(np.arange(rows[-1] + 1), rows, experiment.time - experiment.time[0])
+        outputs = np.full((len(time), experiment.outputs.shape[1]), np.nan)
+        outputs[rows] = self.outputs.standardise(experiment.outputs)
+        u, unknown = self._bridge(experiment, rows, time)
+        if self.time_scale is None:
+            columns, lags = np.array(self.taps, int).reshape(-1, 2).T
+            source = np.arange(len(time))[:, None] - lags
+            held = np.maximum(source, 0)
+            return Track(u[held, columns], outputs, unknown[held, columns] | (source < 0), rows)
+        ends = np.concatenate([u[1:], u[-1:]]) if self.hold == "linear" else u
+        lengths = np.diff(time, append=time[-1])[:, None] / self.time_scale
+        unknown[np.setdiff1d(np.arange(len(time)), rows, assume_unique=True)] = False
+        return Track(np.hstack([u, ends, lengths]), outputs, np.pad(unknown, [(0, 0), (0, u.shape[1] + 1)]), rows)
+
+    def _count_steps(self, experiment: Experiment) -> Floats:
+        """The model's steps in each interval of the record."""
+        ratios = np.diff(experiment.time) / self.step
+        if self.time_scale is not None:
+            # The slack keeps a jittering clock from doubling the work.
+            return np.maximum(np.ceil(ratios - 0.25), 1)
+        counts = np.maximum(np.round(ratios), 1)
+        if len(ratios):
+            self._check_clock(experiment, ratios, counts)
+        return counts
+
+    def _check_clock(self, experiment: Experiment, ratios: Floats, counts: Floats) -> None:
+        shortest = ratios[counts == counts.min()]
+        typical = shortest.mean()
+        if abs(typical - 1) > _CLOCK_TOLERANCE + min(3 * shortest.std() / np.sqrt(len(shortest)), 0.1):
+            raise InputError(
+                f"The sample time of {experiment.name} is {typical * self.step:.6g}, but this discrete-time model "
+                f"steps by {self.step:.6g}. Resample it (data.resample({self.step:.6g})), or use a continuous-time "
+                "model (neural-ode)."
+            )
+        off = np.abs(ratios - counts)
+        # Times that fall anywhere between the samples are off by a quarter of a step on average.
+        if (off > _JITTER).mean() > 0.02 or (ratios < 0.5 * (1 - _JITTER)).any():
+            row = int(np.argmax(off))
+            raise InputError(
+                f"The times of {experiment.name} are uneven (a step of {ratios[row] * self.step:.6g} after time "
+                f"{experiment.time[row]:.6g}), and a discrete-time model steps by {self.step:.6g}. Resample the "
+                f"record (data.resample({self.step:.6g})), or use a continuous-time model (neural-ode)."
+            )
+
+    def _bridge(self, experiment: Experiment, rows: Integers, time: Floats) -> tuple[Floats, Booleans]:
+        """The inputs at every step, continued through missing samples by the hold."""
+        given = self.inputs.standardise(experiment.inputs)
+        u = np.empty((len(time), given.shape[1]))
+        unknown = np.ones(u.shape, bool)
+        for column, values in enumerate(given.T):
+            seen = ~np.isnan(values)
+            if not seen.any():
+                raise InputError(f"Input {column + 1} has no value in {experiment.name}. Fill in its column.")
+            known = rows[seen]
+            unknown[known, column] = False
+            if self.hold == "linear":
+                u[:, column] = np.interp(time, time[known], values[seen])
+            else:
+                u[:, column] = values[seen][np.maximum(np.cumsum(~unknown[:, column]) - 1, 0)]
+        return u, unknown

@@ -1,0 +1,147 @@
+"""One square-root Kalman filter and smoother for every family.
+
+The state is ``mean + root z`` with z standard normal. A step is one QR factorisation, which rotates z and the
+noises into the innovation and the next z. The smoother applies the same rotations backwards, so it inverts
+nothing, and a lag buffer that is known exactly is no special case.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dynid._dynamics.interface import Array, Dynamics
+from dynid._dynamics.kernels import advance_each, padded
+from dynid._dynamics.noise import Noise
+from dynid._dynamics.stage import Track
+from dynid._types import Floats
+
+_CHUNK = 64
+_PASSES = 12
+_GUESS_ROWS = 12
+_SURPRISE = 5.0
+"""An innovation this many deviations long means that a nonlinear field is wrong here, not unlucky."""
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """States and outputs at each step of a track, and the state that follows the last."""
+
+    states: Floats
+    outputs: Floats
+    following: Floats
+
+
+def _forward(dynamics: Dynamics, noise: Noise, carry: Any, row: Any) -> tuple[Any, Any]:
+    mean, root, distrust = carry
+    drive, y, unknown, reference, valid = row
+    n, m = dynamics.states, dynamics.outputs
+    around = jnp.where(jnp.isnan(reference), mean, reference)
+
+    def both(x: Array, drive: Array) -> tuple[Array, Array]:
+        value = jnp.concatenate(dynamics.advance(x, drive)[::-1])
+        return value, value
+
+    (slope, by_drive), value = jax.jacfwd(both, (0, 1), has_aux=True)(around, drive)
+    value += slope @ (mean - around)
+    seen = ~jnp.isnan(y)
+    span = jnp.sqrt(drive[-1]) if dynamics.continuous else 1.0
+    sources = [slope @ root, jnp.concatenate([noise.measurement, span * noise.process]), by_drive * unknown[None]]
+    adaptive = dynamics.continuous and not dynamics.linear
+    if adaptive:
+        sources.append(distrust * np.eye(m + n, n, -m))
+    # An unmeasured output is replaced by a source of its own, which tells nothing about the state.
+    kept = jnp.concatenate([seen, np.ones(n, bool)])[:, None]
+    array = jnp.concatenate([jnp.concatenate(sources, axis=1) * kept, np.eye(m + n, m) * ~kept], axis=1)
+    rotation, upper = jax.lax.linalg.qr(array.T, full_matrices=False)
+    error = jnp.where(seen, y - value[:m], 0.0)
+    innovation = jax.lax.linalg.triangular_solve(upper[:m, :m], error[None])[0]
+    if adaptive:
+        surprised = jnp.abs(innovation).max() > _SURPRISE
+        distrust = jnp.maximum(0.8 * distrust, 0.5 * surprised * jnp.abs(error).max())
+    following = value[m:] + innovation @ upper[:m, m:], upper[m:, m:].T, distrust
+    carry = jax.tree.map(lambda new, old: jnp.where(valid, new, old), following, carry)
+    return carry, (mean, root, value[:m], slope[:m], rotation[:n, :m] @ innovation, rotation[:n, m:], valid)
+
+
+def _backward(z: Array, row: Any) -> tuple[Array, Any]:
+    mean, root, output, slope, from_innovation, from_next, valid = row
+    z = jnp.where(valid, from_innovation + from_next @ z, z)
+    shift = root @ z
+    return z, (mean + shift, output + slope @ shift)
+
+
+@jax.jit
+def _chunk(dynamics: Dynamics, noise: Noise, carry: Any, rows: Any, z: Array) -> Any:
+    carry, steps = jax.lax.scan(lambda carry, row: _forward(dynamics, noise, carry, row), carry, rows)
+    z, smoothed = jax.lax.scan(_backward, z, steps, reverse=True)
+    return carry, (steps[0], steps[2]), z, smoothed
+
+
+def _sweep(dynamics: Dynamics, noise: Noise, track: Track, start: Any, reference: Floats, smooth: bool) -> Estimate:
+    """Filter, linearising at `reference` where that is not NaN and at the prediction elsewhere."""
+    # The anchors' number varies, and would compile the kernel anew.
+    noise, z = noise._replace(anchors=None), np.zeros(dynamics.states)
+    columns = track.drive, track.outputs, track.unknown, reference, np.ones(len(track), bool)
+
+    def run(first: int, carry: Any, z: Array) -> Any:
+        return _chunk(dynamics, noise, carry, [padded(part[first : first + _CHUNK], _CHUNK) for part in columns], z)
+
+    firsts, carries, parts = range(0, len(track), _CHUNK), [(*start, np.zeros(()))], []
+    for first in firsts:
+        carry, predicted, earlier, smoothed = run(first, carries[-1], z)
+        carries.append(carry)
+        parts.append(smoothed if smooth else predicted)
+    if smooth:
+        # Each chunk is filtered again on the way back, so that only its first covariance was kept.
+        for index in reversed(range(len(firsts) - 1)):
+            _, _, earlier, parts[index] = run(firsts[index], carries[index], earlier)
+    states, outputs = (np.concatenate(part)[: len(track)] for part in zip(*parts, strict=True))
+    return Estimate(states, outputs, np.asarray(carries[-1][0]))
+
+
+def _first_guess(dynamics: Dynamics, noise: Noise, track: Track) -> tuple[Floats, Floats]:
+    """A mean and a covariance root for the first state."""
+    anchors = noise.anchors
+    centre = anchors.mean(axis=0)
+    spread = np.vstack([(anchors - centre) / np.sqrt(len(anchors)), 1e-2 * np.eye(dynamics.states)])
+    root = np.linalg.qr(spread, mode="r").T
+    if dynamics.linear or not dynamics.continuous:
+        return centre, 3 * root
+    # A nonlinear field is only valid near its data: start from the anchor whose free run fits the first rows best.
+    x, errors = anchors, np.zeros(len(anchors))
+    seen = np.flatnonzero(~np.isnan(track.outputs).all(axis=1))
+    elapsed = np.cumsum(track.drive[:, -1])
+    last = max(seen[:_GUESS_ROWS].max(initial=0), np.searchsorted(elapsed, 1.0))
+    for drive, y in zip(track.drive[: last + 1], track.outputs, strict=False):
+        x, predicted = advance_each(dynamics, x, np.tile(drive, (len(x), 1)))
+        errors += np.where(np.isnan(y), 0.0, predicted - y) ** 2 @ np.ones(len(y))
+    return anchors[np.argmin(np.nan_to_num(errors, nan=np.inf))], 0.5 * root
+
+
+def smooth(dynamics: Dynamics, noise: Noise, track: Track) -> Estimate:
+    """The states given all of the track's measurements. Nonlinear dynamics are relinearised until they settle."""
+    start = _first_guess(dynamics, noise, track)
+    best = _sweep(dynamics, noise, track, start, np.full((len(track), dynamics.states), np.nan), True)
+    latest, smallest = best, np.inf
+    for _ in range(0 if dynamics.linear else _PASSES):
+        earlier, latest = latest, _sweep(dynamics, noise, track, start, latest.states, True)
+        change = np.abs(latest.states - earlier.states).max()
+        if change < smallest:
+            best, smallest = latest, change
+        if not np.isfinite(change) or change < 1e-3 * np.abs(noise.measurement).max() + 1e-9:
+            break
+    return best
+
+
+def predict_one_step(dynamics: Dynamics, noise: Noise, track: Track, warmup: int) -> Estimate:
+    """Each state given the measurements before it.
+
+    A nonlinear filter is linearised along the smoothed first `warmup` steps, so that it locks on.
+    """
+    reference, head = np.full((len(track), dynamics.states), np.nan), track.part(0, max(warmup, 1))
+    if dynamics.continuous and not dynamics.linear:
+        reference[: len(head)] = smooth(dynamics, noise, head).states
+    return _sweep(dynamics, noise, track, _first_guess(dynamics, noise, head), reference, False)

@@ -1,0 +1,249 @@
+"""The fitted model that users hold."""
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from dynid._data.data import Data, Experiment
+from dynid._dynamics.kernels import derivative_each, numerics, roll
+from dynid._dynamics.stage import Track
+from dynid._errors import DivergenceError, InputError
+from dynid._inference.filter import smooth
+from dynid._inference.runs import predict_ahead, run_after_warmup
+from dynid._model import storage
+from dynid._model.initial import Initial, default_warmup, forecast_origin, initial_state, whole_number
+from dynid._model.matrices import Matrices, matrices
+from dynid._model.parts import Parts
+from dynid._model.run import Run
+from dynid._model.score import Score
+from dynid._types import Floats
+
+DIVERGED = 1e8
+"""A run has diverged once it is this many spreads from the training data."""
+
+
+class Model(Parts):
+    """A dynamical model in the user's units. Get one from `fit` or `load`.
+
+    Wherever a method takes `data`, that is a `Data`, a data frame or the path of a file.
+    """
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.columns.inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return self.columns.outputs
+
+    @property
+    def dt(self) -> float | None:
+        """The sample time. None for a continuous-time model."""
+        return None if self.dynamics.continuous else self.stage.step
+
+    @numerics()
+    def simulate(
+        self,
+        data: Any = None,
+        *,
+        warmup: int | None = None,
+        initial: Initial | None = None,
+        times: Any = None,
+        until: float | None = None,
+        every: float | None = None,
+        parameters: Mapping[str, float] | None = None,
+    ) -> Run:
+        """Run freely: the model sees the inputs, and the outputs of the warm-up rows only.
+
+        Parameters
+        ----------
+        data
+            The inputs and times. A model without inputs can do with `times`, or with `until`.
+        warmup
+            Estimate the state from this many first rows. They show the smoothed outputs and are not scored.
+        initial
+            Start instead from ``"steady"``, from ``"fitted"`` (the training record's first state) or from values
+            by name. With neither option, a record whose outputs end early is a forecast from all of them, one
+            with outputs gets a short warm-up, and one without starts steady (fitted, if there are no inputs).
+        until, every
+            Run to this time, in steps of this length, past the end of `data` if there is one.
+        parameters
+            New values for named physical parameters, in models that have them.
+
+        Raises
+        ------
+        DivergenceError
+            If the run blows up. It says where, and holds the rows before.
+        """
+        if parameters:
+            raise InputError(f"A {self.family} model has no named parameters, so '{next(iter(parameters))}' cannot be set.")
+        if warmup is not None:
+            warmup = whole_number(warmup, "The warm-up", 0)
+            if warmup and initial is not None:
+                raise InputError("Give a warm-up or an initial state, not both.")
+        record, experiments = self.columns.arrange(self.columns.schedule(data, times, until, every))
+        # Experiments take their own fitted starts only if they are as many as in training.
+        paired = len(experiments) == len(self.starts)
+        outputs, skipped, starts = [], [], []
+        for index, experiment in enumerate(experiments):
+            track = self.stage.track(experiment)
+            rows = 0 if initial is not None else self._warmup(experiment, track, warmup)
+            if rows:
+                outputs.append(run_after_warmup(self.dynamics, self.noise, track, rows))
+                starts.append(f"estimated from the first {rows} rows")
+            else:
+                x, start = self._start(track, initial, self.starts[index if paired else 0])
+                outputs.append(roll(self.dynamics, x, track.drive)[1][track.rows])
+                starts.append(start)
+            skipped.append(rows)
+        return self._output_run(record, experiments, outputs, skipped, "; ".join(dict.fromkeys(starts)), None)
+
+    @numerics()
+    def predict(self, data: Any, *, horizon: int = 1, warmup: int | None = None) -> Run:
+        """Predict each row from the inputs, and from the outputs up to `horizon` rows before it.
+
+        The score leaves out the first `warmup` rows, during which the state is still being found.
+        """
+        horizon = whole_number(horizon, "The horizon", 1)
+        warmup = None if warmup is None else whole_number(warmup, "The warm-up", 1)
+        record, experiments = self.columns.arrange(data)
+        outputs, skipped = [], []
+        for experiment in experiments:
+            track = self._measured_track(experiment)
+            rows = min(warmup or default_warmup(self, track), len(experiment))
+            outputs.append(predict_ahead(self.dynamics, self.noise, track, horizon, rows))
+            skipped.append(rows + horizon - 1)
+        return self._output_run(record, experiments, outputs, skipped, "filtered from the measured outputs", horizon)
+
+    @numerics()
+    def estimate_states(self, data: Any) -> Run:
+        """Every state at every row, given all the measurements.
+
+        A continuous-time model adds its field at those states as ``d_NAME``. A hidden state of a learned model is
+        known only up to a change of coordinates: it need not be a physical quantity.
+        """
+        record, experiments = self.columns.arrange(data)
+        names, units, values = self.state_names, self.state_units, []
+        for experiment in experiments:
+            track = self._measured_track(experiment)
+            x = smooth(self.dynamics, self.noise, track).states[track.rows]
+            if self.dynamics.continuous:
+                u = track.drive[track.rows, : self.dynamics.inputs]
+                x = np.hstack([x, derivative_each(self.dynamics, x, u)])
+            values.append(x)
+        if self.stage.time_scale is not None:
+            names += tuple(f"d_{name}" for name in names)
+            units = type(units)(np.pad(units.offset, (0, len(units.offset))), np.append(units.scale, units.scale / self.stage.time_scale))
+        run = Run(names, units.restore(np.concatenate(values)), record, "smoothed over all rows", None, self._notes(experiments))
+        return _checked(run, experiments, values)
+
+    @numerics()
+    def derivative(self, state: Any, inputs: Any = ()) -> Floats:
+        """A continuous-time model's field at `state` (in the order of `state_names`), or at each row of states."""
+        if self.stage.time_scale is None:
+            raise InputError(f"A {self.family} model steps in discrete time and has no derivative.")
+        x, u = np.asarray(state, float), np.atleast_1d(np.asarray(inputs, float))
+        if x.shape[-1:] != (self.dynamics.states,) or u.shape[-1] != len(self.inputs) or x.ndim > 2:
+            raise InputError(f"Give the states ({', '.join(self.state_names)}) and the inputs ({', '.join(self.inputs)}).")
+        rows = self.state_units.standardise(np.atleast_2d(x))
+        held = np.broadcast_to(self.stage.inputs.standardise(u), (len(rows), u.shape[-1]))
+        return (derivative_each(self.dynamics, rows, held) * self.state_units.scale / self.stage.time_scale).reshape(x.shape)
+
+    @functools.cached_property
+    def matrices(self) -> Matrices:
+        """A linear model as state-space matrices, delays and offsets included."""
+        if not self.dynamics.linear:
+            raise AttributeError(f"This {self.family} model is nonlinear and has no matrices.")
+        with numerics():
+            return matrices(self.dynamics, self.stage, self.state_units, self.state_names, self.inputs)
+
+    A = property(lambda self: self.matrices.A, doc="The state matrix of a linear model: see `matrices`.")
+    B = property(lambda self: self.matrices.B, doc="The input matrix of a linear model.")
+    C = property(lambda self: self.matrices.C, doc="The output matrix of a linear model.")
+    D = property(lambda self: self.matrices.D, doc="The feedthrough matrix of a linear model.")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the model to one file. A failure leaves an existing file as it was."""
+        storage.write(self, path)
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{name}={value}" for name, value in self.settings.items())
+        signals = f"{', '.join(self.inputs)} -> " * bool(self.inputs) + ", ".join(self.outputs)
+        clock = "continuous time" if self.dt is None else f"step {self.dt:.6g}"
+        return f"{self.family}({sizes}): {signals}, {clock}"
+
+    def _warmup(self, experiment: Experiment, track: Track, given: int | None) -> int:
+        if given is None:
+            return forecast_origin(track) or default_warmup(self, track)
+        if given > len(experiment):
+            raise InputError(f"The warm-up of {given} rows is longer than {experiment.name} ({len(experiment)}). Shorten it.")
+        if given and np.isnan(experiment.outputs[:given]).all():
+            raise InputError(
+                f"The first {given} rows of {experiment.name} hold no value of {', '.join(self.outputs)} to warm up on. "
+                "Lengthen the warm-up, or start with --initial (initial=)."
+            )
+        return given
+
+    def _start(self, track: Track, initial: Initial | None, fitted: Floats) -> tuple[Floats, str]:
+        if initial is None and self.inputs:
+            try:
+                return initial_state(self, track, "steady", fitted)
+            except InputError:
+                pass  # An integrating plant has no steady state, and the description says what was used instead.
+        return initial_state(self, track, "fitted" if initial is None else initial, fitted)
+
+    def _measured_track(self, experiment: Experiment) -> Track:
+        if np.isnan(experiment.outputs).all():
+            raise InputError(
+                f"There is no value of {', '.join(self.outputs)} in {experiment.name}. "
+                "Add the measured outputs, or use simulate, which needs none."
+            )
+        return self.stage.track(experiment)
+
+    def _notes(self, experiments: list[Experiment]) -> tuple[str, ...]:
+        missing = sum(int(np.isnan(experiment.inputs).sum()) for experiment in experiments)
+        how = "held at the value before" if self.stage.hold == "zero" else "interpolated"
+        return (f"{missing} missing input values were {how}.",) if missing else ()
+
+    def _output_run(
+        self,
+        record: Data,
+        experiments: list[Experiment],
+        outputs: list[Floats],
+        skipped: list[int],
+        start: str,
+        horizon: int | None,
+    ) -> Run:
+        units = self.stage.outputs
+        errors = [(units.restore(y) - run.outputs)[rows:] for y, run, rows in zip(outputs, experiments, skipped, strict=True)]
+        score = Score.of(np.concatenate(errors), self.outputs, units.scale, horizon)
+        run = Run(self.outputs, units.restore(np.concatenate(outputs)), record, start, score, self._notes(experiments))
+        return _checked(run, experiments, outputs)
+
+
+def _checked(run: Run, experiments: list[Experiment], standardised: list[Floats]) -> Run:
+    """`run`, unless it diverged."""
+    before = 0
+    for experiment, values in zip(experiments, standardised, strict=True):
+        rows, columns = np.nonzero(~(np.abs(values) < DIVERGED))
+        if len(rows):
+            row, time = int(rows[0]), float(experiment.time[rows[0]])
+            raise DivergenceError(
+                f"The run diverged at time {time:.6g} (row {row + 1} of {experiment.name}), where "
+                f"'{run.names[columns[0]]}' left every plausible range. The model is unstable there: stay nearer the "
+                "training data, or predict a few steps ahead instead.",
+                before + row,
+                time,
+                Run(run.names, run.values[: before + row], run.record, run.start, None, run.notes),
+            )
+        before += len(values)
+    return run
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a saved model. Nothing in the file is executed."""
+    with numerics():
+        return Model(**storage.read(path))

@@ -1,0 +1,65 @@
+"""Everything that a fitted model consists of."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from dynid._dynamics.interface import Dynamics
+from dynid._dynamics.noise import Noise
+from dynid._dynamics.scaling import Scaling
+from dynid._dynamics.stage import InputStage
+from dynid._model.records import Columns
+from dynid._types import Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parts:
+    """The fields of a `Model`.
+
+    Attributes
+    ----------
+    family
+        Its name on the command line, such as ``arx``.
+    settings
+        Its sizes, chosen or given, as arguments of the family's class.
+    columns
+        The training record's layout.
+    dynamics, stage, noise, starts
+        The standardised model, and the fitted first state of each training experiment. These are internal.
+    """
+
+    family: str
+    settings: dict[str, Any]
+    columns: Columns
+    dynamics: Dynamics
+    stage: InputStage
+    noise: Noise
+    starts: Floats
+    hidden_names: tuple[str, ...] = ()
+
+    @property
+    def state_names(self) -> tuple[str, ...]:
+        """Measured states under their own names, past outputs as ``y[-1]``, and the others as ``hidden1``, ..."""
+        outputs, taken = self.columns.outputs, self.columns.outputs + self.columns.inputs
+        hidden = iter(self.hidden_names or unnamed_states(self.dynamics.states, taken))
+        return tuple(
+            next(hidden) if held is None else f"{outputs[held[0]]}[-{held[1]}]" if held[1] else outputs[held[0]]
+            for held in self.dynamics.state_outputs
+        )
+
+    @property
+    def state_units(self) -> Scaling:
+        """States that hold an output have its units. The others have none."""
+        outputs = self.stage.outputs
+        pairs = [(0, 1) if held is None else (outputs.offset[held[0]], outputs.scale[held[0]]) for held in self.dynamics.state_outputs]
+        return Scaling(*np.array(pairs, float).T)
+
+    def replace(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+def unnamed_states(count: int, taken: tuple[str, ...]) -> tuple[str, ...]:
+    names = (f"hidden{number}" for number in range(1, count + len(taken) + 1))
+    return tuple(name for name in names if name not in taken)[:count]

@@ -1,0 +1,112 @@
+"""From what a user passes to a record with a model's own columns."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from dynid._data.data import Data, Experiment
+from dynid._data.read import read_for_model
+from dynid._errors import InputError
+
+MAX_GENERATED_ROWS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What a model remembers of its training record's layout."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    time: str | None
+    experiment: str | None
+    dt: float
+    span: tuple[float, float]
+    """The first and last time of the first experiment."""
+
+    @classmethod
+    def of(cls, data: Data) -> Self:
+        first, last = map(float, data.experiments[0].time[[0, -1]])
+        return cls(
+            data.input_names, data.output_names, data.time_name, data.experiment_name, data.dt or 1.0, (first, last)
+        )
+
+    def arrange(self, source: Any) -> tuple[Data, list[Experiment]]:
+        """The record, and its experiments with these columns. Outputs that it lacks are unmeasured."""
+        if not isinstance(source, Data):
+            source = read_for_model(
+                source,
+                inputs=self.inputs,
+                outputs=self.outputs,
+                time_name=self.time,
+                dt=self.dt,
+                experiment_name=self.experiment,
+            )
+        if not source.has_clock and self.dt != 1:
+            runs = source.experiments
+            source = source.with_experiments(Experiment(r.name, r.time * self.dt, r.inputs, r.outputs) for r in runs)
+        for name in self.inputs:
+            if name not in source:
+                raise InputError(f"The model needs the input '{name}', which the record lacks. Add that column.")
+        table = np.full((len(source), len(self.inputs) + len(self.outputs)), np.nan)
+        for column, name in enumerate(self.inputs + self.outputs):
+            if name in source:
+                table[:, column] = source[name]
+        parts = np.split(table, np.cumsum([len(run) for run in source.experiments])[:-1])
+        experiments = []
+        for run, part in zip(source.experiments, parts, strict=True):
+            name = f"experiment '{run.name}'" if len(parts) > 1 else "the record"
+            experiments.append(Experiment(name, run.time, *np.split(part, [len(self.inputs)], axis=1)))
+            for signal, values in zip(self.inputs, part.T, strict=False):
+                if np.isnan(values).all():
+                    raise InputError(f"The input '{signal}' has no value in {name}. Fill in its column.")
+        return source, experiments
+
+    def schedule(self, source: Any, times: Any, until: float | None, every: float | None) -> Any:
+        """The record to simulate: `source`, `source` run on to `until`, or bare times."""
+        if times is not None and not (source is None and until is None and every is None):
+            raise InputError("Give times= alone, without a record, until= or every=.")
+        if source is not None:
+            if until is None and every is not None:
+                raise InputError("A record has its own times: --every (every=) applies only up to --until (until=).")
+            return source if until is None else self._extended(source, until, every)
+        if self.inputs:
+            raise InputError(f"This model is driven: give it a record with the inputs {', '.join(self.inputs)}.")
+        if times is None:
+            times = _steps(self.span[0], self.span[1] if until is None else until, self.dt if every is None else every)
+        return self._record([Experiment("1", Data(time=times).time, *self._blanks(len(times)))])
+
+    def _extended(self, source: Any, until: float, every: float | None) -> Data:
+        record, experiments = self.arrange(source)
+        extended = []
+        for label, run in zip(record.experiments, experiments, strict=True):
+            _steps(run.time[0], until, self.dt)
+            run = run.rows(0, int(np.searchsorted(run.time, until + 1e-9 * self.dt, side="right")))
+            step = (record.dt or self.dt) if every is None else every
+            later = _steps(run.time[-1], max(until, run.time[-1]), step)[1:]
+            inputs, outputs = self._blanks(len(later))
+            columns = zip((run.time, run.inputs, run.outputs), (later, inputs, outputs), strict=True)
+            extended.append(Experiment(label.name, *map(np.concatenate, columns)))
+        return self._record(extended)
+
+    def _blanks(self, rows: int) -> list[Any]:
+        return [np.full((rows, len(names)), np.nan) for names in (self.inputs, self.outputs)]
+
+    def _record(self, experiments: list[Experiment]) -> Data:
+        shell = Data({name: [0.0] for name in self.outputs}, {name: [0.0] for name in self.inputs}, dt=1.0)
+        shell.time_name, shell.experiment_name = self.time, self.experiment
+        return shell.with_experiments(experiments)
+
+
+def _steps(first: float, last: float, step: float) -> Any:
+    if not 0 < step < math.inf:
+        raise InputError(f"The step (--every, every=) must be a positive number, not {step:g}.")
+    if not first <= last < math.inf:
+        raise InputError(f"The run starts at time {first:g} and cannot end at {last:g}. Choose a later --until (until=).")
+    if (last - first) / step > MAX_GENERATED_ROWS:
+        raise InputError(
+            f"Steps of {step:g} up to {last:g} make more than {MAX_GENERATED_ROWS:,} rows. Shorten the run or "
+            "lengthen the step."
+        )
+    return first + step * np.arange(math.floor((last - first) / step + 1e-6) + 1)

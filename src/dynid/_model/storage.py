@@ -1,0 +1,151 @@
+"""The model file: a zip archive of one JSON header and NumPy arrays. docs/file-format.md describes it."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+import zipfile
+from typing import Any
+
+import jax
+import numpy as np
+
+from dynid._dynamics.field import NeuralField
+from dynid._dynamics.interface import Array, Dynamics
+from dynid._dynamics.lagged import Lagged, Polynomial
+from dynid._dynamics.linear import Linear
+from dynid._dynamics.noise import Noise
+from dynid._dynamics.scaling import Scaling
+from dynid._dynamics.stage import InputStage
+from dynid._errors import InputError
+from dynid._files import atomic_writer
+from dynid._model.parts import Parts
+from dynid._model.records import Columns
+
+FORMAT_VERSION = 1
+MAX_BYTES = 256 * 2**20
+MAX_LAG = 100_000
+_HEADER = "model.json"
+_FORMS: dict[str, type[Dynamics]] = {"linear": Linear, "lagged": Lagged, "polynomial": Polynomial, "field": NeuralField}
+
+
+def write(model: Parts, path: str | os.PathLike[str]) -> None:
+    dynamics, stage = model.dynamics, model.stage
+    fields = [field for field in dataclasses.fields(dynamics) if field.name != "theta"]
+    header = {
+        "format": "dynid",
+        "version": FORMAT_VERSION,
+        "family": model.family,
+        "settings": model.settings,
+        "columns": dataclasses.asdict(model.columns),
+        "hidden_names": model.hidden_names,
+        "form": next(name for name, form in _FORMS.items() if type(dynamics) is form),
+        "sizes": {field.name: getattr(dynamics, field.name) for field in fields if field.type is not Array},
+        "stage": {"step": stage.step, "time_scale": stage.time_scale, "taps": stage.taps, "hold": stage.hold},
+    }
+    arrays = {
+        "inputs": np.stack([stage.inputs.offset, stage.inputs.scale]),
+        "outputs": np.stack([stage.outputs.offset, stage.outputs.scale]),
+        "starts": model.starts,
+        **{f"noise/{name}": array for name, array in model.noise._asdict().items()},
+        **{f"parameters/{name}": block for name, block in dynamics.blocks.items()},
+        **{f"constants/{field.name}": getattr(dynamics, field.name) for field in fields if field.type is Array},
+    }
+    content = io.BytesIO()
+    # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+    with atomic_writer(path) as stream:
+        stream.write(content.getvalue())
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields of the model saved at `path`."""
+    foreign = f"'{path}' is not a dynid model. Give a file written by `dynid fit --save` or `model.save`."
+    try:
+        with open(path, "rb") as stream:
+            opening = stream.read(30 + len(_HEADER))
+    except OSError as error:
+        raise InputError(f"Cannot read the model '{path}': {error.strerror}. Check the path.") from None
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if _HEADER not in archive.namelist():
+                raise InputError(foreign)
+            if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"'{path}' unpacks to more than {MAX_BYTES >> 20} MiB, which no dynid model does.")
+            header = json.loads(archive.read(_HEADER))
+            if not isinstance(header, dict) or header.get("format") != "dynid":
+                raise InputError(foreign)
+            if header["version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"'{path}' was saved by a newer dynid (format {header['version']}; this one reads up to "
+                    f"{FORMAT_VERSION}). Upgrade dynid to open it."
+                )
+            arrays = {name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
+        return _assemble(header, arrays)
+    except InputError:
+        raise
+    # Whatever a damaged archive makes zipfile, json, NumPy or the checks below raise, the remedy is the same.
+    except Exception as error:
+        if isinstance(error, zipfile.BadZipFile) and not opening.endswith(_HEADER.encode()):
+            raise InputError(foreign) from None
+        raise InputError(f"The model '{path}' is truncated or damaged ({error}). Copy or fit it again.") from None
+
+
+def _array(content: bytes) -> Any:
+    array = np.load(io.BytesIO(content), allow_pickle=False)
+    _require(array.dtype.kind in "fi" and np.isfinite(array).all(), "an array is not finite")
+    return array.astype(float if array.dtype.kind == "f" else int)
+
+
+def _frozen(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+
+
+def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    def group(name: str) -> dict[str, Any]:
+        return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
+
+    dynamics = _FORMS[header["form"]](**_frozen(header["sizes"]), **group("constants"))
+    blocks = group("parameters")
+    _require({name: block.shape for name, block in blocks.items()} == dynamics.layout, "its parameters have other sizes")
+    stage = header["stage"] | {"taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])}
+    fields = {
+        "family": str(header["family"]),
+        "settings": dict(header["settings"]),
+        "columns": Columns(**_frozen(header["columns"])),
+        "dynamics": dynamics.with_blocks(**blocks),
+        "stage": InputStage(Scaling(*arrays["inputs"]), Scaling(*arrays["outputs"]), **stage),
+        "noise": Noise(**group("noise")),
+        "starts": arrays["starts"],
+        "hidden_names": tuple(map(str, header["hidden_names"])),
+    }
+    _check(Parts(**fields))
+    return fields
+
+
+def _check(model: Parts) -> None:
+    dynamics, stage, noise, columns = model.dynamics, model.stage, model.noise, model.columns
+    n, m, inputs = dynamics.states, dynamics.outputs, len(columns.inputs)
+    _require(all(isinstance(name, str) for name in columns.inputs + columns.outputs), "a name is not text")
+    _require(len(model.state_names) == n and len(columns.outputs) == m and len(columns.span) == 2, "names are missing")
+    _require(stage.inputs.scale.shape == (inputs,) and stage.outputs.scale.shape == (m,), "its scaling has other sizes")
+    lengths = [stage.step, columns.dt, stage.time_scale or 1.0, *stage.inputs.scale, *stage.outputs.scale]
+    _require(all(0 < length < math.inf for length in lengths), "a step or scale is not positive")
+    _require((stage.time_scale is not None) == dynamics.continuous and stage.hold in ("zero", "linear"), "its clock is wrong")
+    _require(all(0 <= column < inputs and 0 <= lag <= MAX_LAG for column, lag in stage.taps), "a delay is out of range")
+    _require(dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes")
+    sources = noise.process.shape[1]
+    _require(noise.process.shape == (n, sources) and noise.measurement.shape == (m, sources), "its noise has other sizes")
+    _require(all(len(x) and x.shape[1:] == (n,) for x in (noise.anchors, model.starts)), "its starts have other sizes")
+    drive = np.zeros(2 * inputs + 1 if dynamics.continuous else dynamics.inputs)
+    jax.eval_shape(type(dynamics).advance, dynamics, np.zeros(n), drive)
+
+
+def _require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)

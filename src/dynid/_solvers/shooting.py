@@ -1,0 +1,120 @@
+"""Free-run error, with one unknown start for each experiment."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dynid._dynamics.interface import Array, Dynamics
+from dynid._dynamics.kernels import CHUNK, padded, response_jacobians, roll_chunk
+from dynid._dynamics.stage import Track
+from dynid._solvers.loop import Problem
+from dynid._solvers.misfit import Misfit
+from dynid._solvers.normal import Normal
+from dynid._solvers.unknowns import Point
+from dynid._types import Floats
+
+
+@jax.jit
+def _sensitivities(dynamics: Dynamics, carried: Array, x: Array, drive: Array, restart: Array) -> Any:
+    """Carry ``S <- A S + B`` through one chunk, and return the outputs' Jacobian.
+
+    The columns are the start of the present experiment, then `theta`.
+    """
+    (by_state, by_theta), _ = jax.vmap(response_jacobians, (None, 0, 0))(dynamics, x, drive)
+    direct = jnp.concatenate([jnp.zeros_like(by_state), by_theta], axis=2)
+    fresh = jnp.eye(*carried.shape)
+
+    def row(carried: Array, given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        carried = jax.lax.select(given[2], fresh, carried)
+        return dynamics.route(given[0] @ carried + given[1], carried)
+
+    return jax.lax.scan(row, carried, (by_state, direct, restart))
+
+
+class Shooting(Problem):
+    """The misfit of a free run through each track.
+
+    Tracks are packed end to end and streamed in chunks, so memory does not grow with the record and many short
+    experiments cost no more than one long one. `start_penalty` pulls each start towards its row of `starts`,
+    which keeps the starts of fast states, seen for only a row or two, from soaking up noise.
+    """
+
+    def __init__(
+        self,
+        dynamics: Dynamics,
+        tracks: Sequence[Track],
+        misfit: Misfit | None = None,
+        *,
+        starts: Floats | float = 0.0,
+        start_penalty: float = 0.0,
+    ) -> None:
+        self.dynamics, self.misfit = dynamics, misfit or Misfit()
+        self.starts, self.start_penalty = starts, start_penalty
+        lengths = [len(track) for track in tracks]
+        self.rows = sum(lengths)
+        size = -(-self.rows // CHUNK) * CHUNK
+        self.drive = padded(np.concatenate([track.drive for track in tracks]), size)
+        self.measured = np.concatenate([track.outputs for track in tracks])
+        self.firsts = np.cumsum([0, *lengths[:-1]])
+        self.restart = np.zeros(size, bool)
+        self.restart[self.firsts] = True
+        self.owner = np.cumsum(self.restart) - 1
+        self._last: tuple[Point, Floats, Floats] | None = None
+
+    def _chunks(self) -> Iterator[slice]:
+        return (slice(start, start + CHUNK) for start in range(0, self.rows, CHUNK))
+
+    def run(self, point: Point) -> tuple[Floats, Floats]:
+        """The states and outputs of all tracks, end to end."""
+        # The loop linearises at the trial it has just accepted.
+        if self._last is None or self._last[0] is not point:
+            dynamics, x, chunks = self.dynamics.with_theta(point.theta), point.states[0], []
+            for rows in self._chunks():
+                x, chunk = roll_chunk(dynamics, x, self.drive[rows], self.restart[rows], point.states[self.owner[rows]])
+                chunks.append(chunk)
+            states, outputs = (np.concatenate(part)[: self.rows] for part in zip(*chunks, strict=True))
+            self._last = point, states, outputs
+        return self._last[1:]
+
+    def cost(self, point: Point) -> float:
+        pull = self.start_penalty * float(((point.states - self.starts) ** 2).sum())
+        return self.misfit.weigh(self.run(point)[1], self.measured)[2] + pull
+
+    def _jacobians(self, point: Point, states: Floats) -> Iterator[tuple[slice, Floats]]:
+        """Each chunk's Jacobian, handed over one chunk late so that XLA computes the next meanwhile."""
+        dynamics = self.dynamics.with_theta(point.theta)
+        carried, waiting = np.zeros((dynamics.states, dynamics.states + len(point.theta))), None
+        for rows in self._chunks():
+            x = padded(states[rows], CHUNK)
+            carried, jacobian = _sensitivities(dynamics, carried, x, self.drive[rows], self.restart[rows])
+            if waiting is not None:
+                yield waiting[0], np.asarray(waiting[1])
+            waiting = rows, jacobian
+        if waiting is not None:
+            yield waiting[0], np.asarray(waiting[1])
+
+    def linearise(self, point: Point) -> Normal:
+        states, outputs = self.run(point)
+        residuals, factors, _ = self.misfit.weigh(outputs, self.measured)
+        (runs, n), size = point.states.shape, len(point.theta)
+        gram, gradient = np.zeros((size, size)), np.zeros(size)
+        by_start, start_gradient = np.zeros((runs, n, n + size)), self.start_penalty * (point.states - self.starts)
+        for rows, jacobian in self._jacobians(point, states):
+            error, factor = residuals[rows], factors[rows]
+            jacobian = jacobian[: len(error)]
+            if (factor != 1).any():
+                jacobian = jacobian * factor[..., None]
+            edges = np.unique([0, *np.flatnonzero(self.restart[rows]), len(error)])
+            for first, last in itertools.pairwise(edges):
+                block, run = jacobian[first:last].reshape(-1, n + size), self.owner[rows.start + first]
+                product, pull = block.T @ block, error[first:last].ravel() @ block
+                gram += product[n:, n:]
+                gradient += pull[n:]
+                by_start[run] += product[:n]
+                start_gradient[run] += pull[:n]
+        diagonal = by_start[..., :n] + self.start_penalty * np.eye(n)
+        return Normal(self.cost(point), Point(gradient, start_gradient), gram, by_start[..., n:], diagonal)
