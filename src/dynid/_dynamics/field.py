@@ -39,7 +39,7 @@ class NeuralField(Dynamics):
     @property
     def wiring(self) -> tuple[slice, ...]:
         # The outputs are the first entries of the old state, which follows the response.
-        return (slice(0, self.states + self.outputs),)
+        return slice(0, self.states), slice(self.states, self.states + self.outputs)
 
     @property
     def state_outputs(self) -> list[tuple[int, int] | None]:

@@ -1,8 +1,10 @@
 """The one interface that solvers, filters and simulators know."""
 
+import contextvars
 import dataclasses
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import jax
@@ -59,7 +61,7 @@ class Dynamics(ABC):
     @property
     @abstractmethod
     def wiring(self) -> tuple[slice, ...]:
-        """The pieces of ``[response, x]`` that make up ``[next x, y]``."""
+        """Pieces of ``[response, x]``, each within one of the two: those that make up the next state, then y."""
 
     @abstractmethod
     def respond(self, x: Array, drive: Array) -> Array:
@@ -85,8 +87,7 @@ class Dynamics(ABC):
     def route(self, response: Array, x: Array) -> tuple[Array, Array]:
         """Apply `wiring` along the first axis, to values or to their sensitivities."""
         both = jnp.concatenate([response, x])
-        routed = jnp.concatenate([both[piece] for piece in self.wiring])
-        return routed[: self.states], routed[self.states :]
+        return jnp.concatenate([both[piece] for piece in self.wiring[:-1]]), both[self.wiring[-1]]
 
     def advance(self, x: Array, drive: Array) -> tuple[Array, Array]:
         """The next state and the present output."""
@@ -126,6 +127,11 @@ class Dynamics(ABC):
         return self.with_theta(self.pack(**(kept | blocks)))
 
 
+def padded_size(size: int) -> int:
+    """The common size to which a search pads `size`."""
+    return next((common for common in (0, 8, 24) if size <= common), -(-size // 32) * 32)
+
+
 def regrouped(array: Floats, axis: int, old: tuple[int, ...], new: tuple[int, ...]) -> Floats:
     """Cut or zero-pad consecutive groups along `axis` from the sizes `old` to the sizes `new`."""
     source = np.moveaxis(array, axis, 0)
@@ -135,6 +141,22 @@ def regrouped(array: Floats, axis: int, old: tuple[int, ...], new: tuple[int, ..
     return np.moveaxis(result, 0, axis)
 
 
+_SIDE_BY_SIDE = contextvars.ContextVar("side_by_side", default=False)
+
+
 def apply(matrix: Array, vector: Array) -> Array:
-    """``matrix @ vector``, written so that XLA fuses it: inside a scan, a real product costs several times more."""
-    return jax.lax.reduce_sum(matrix * vector[None, :], (1,))
+    """``matrix @ vector``, in the form that is quick where it is being traced.
+
+    In a scan, XLA fuses a sum of products and runs it several times faster than a real product. Over many rows
+    at once, the real product is twice as fast.
+    """
+    return matrix @ vector if _SIDE_BY_SIDE.get() else jax.lax.reduce_sum(matrix * vector[None, :], (1,))
+
+
+def over_rows(function: Callable[[Dynamics, Array, Array], Any], dynamics: Dynamics, x: Array, drive: Array) -> Any:
+    """`function` mapped over the rows of `x` and `drive`."""
+    token = _SIDE_BY_SIDE.set(True)
+    try:
+        return jax.vmap(function, (None, 0, 0))(dynamics, x, drive)
+    finally:
+        _SIDE_BY_SIDE.reset(token)

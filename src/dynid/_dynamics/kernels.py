@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from dynid._dynamics.interface import Array, Dynamics
+from dynid._dynamics.interface import Array, Dynamics, over_rows
 from dynid._types import Floats
 
 BATCH = 256
@@ -49,7 +49,7 @@ def padded(rows: Array, size: int) -> Array:
 
 
 def _batched(function: Callable[[Dynamics, Array, Array], Array]) -> Callable[[Dynamics, Floats, Floats], Floats]:
-    kernel = jax.jit(jax.vmap(function, (None, 0, 0)))
+    kernel = jax.jit(functools.partial(over_rows, function))
 
     def run(dynamics: Dynamics, x: Floats, drive: Floats) -> Floats:
         # All blocks are dispatched before any is read, so that XLA works while Python prepares the next.
@@ -93,10 +93,10 @@ def derivative_each(dynamics: Dynamics, x: Array, u: Array) -> Array:
 
 def route_each(dynamics: Dynamics, response: Floats, x: Floats) -> tuple[Floats, Floats]:
     """`Dynamics.route` for each row, in NumPy."""
-    both = np.concatenate([response, x], axis=1)
-    pieces = [both[:, piece] for piece in dynamics.wiring]
-    routed = pieces[0] if len(pieces) == 1 else np.concatenate(pieces, axis=1)
-    return routed[:, : dynamics.states], routed[:, dynamics.states :]
+    size = response.shape[1]
+    pieces = [x[:, part.start - size : part.stop - size] if part.start >= size else response[:, part] for part in dynamics.wiring]
+    following, outputs = pieces[:-1], pieces[-1]
+    return following[0] if len(following) == 1 else np.concatenate(following, axis=1), outputs
 
 
 def advance_each(dynamics: Dynamics, x: Floats, drive: Floats) -> tuple[Floats, Floats]:

@@ -29,7 +29,7 @@ class Lagged(Dynamics):
 
     @property
     def wiring(self) -> tuple[slice, ...]:
-        return slice(0, self.states), slice(0, self.outputs)
+        return slice(0, self.outputs), slice(self.outputs, self.states), slice(0, self.outputs)
 
     @property
     def state_outputs(self) -> list[tuple[int, int] | None]:

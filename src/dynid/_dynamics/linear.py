@@ -24,7 +24,7 @@ class Linear(Dynamics):
 
     @property
     def wiring(self) -> tuple[slice, ...]:
-        return (slice(0, self.states + self.outputs),)
+        return slice(0, self.states), slice(self.states, self.states + self.outputs)
 
     def resized(self, states: int, inputs: int) -> Self:
         blocks, rows = self.blocks, ((self.states, self.outputs), (states, self.outputs))

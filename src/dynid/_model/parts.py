@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dynid._dynamics.interface import Dynamics
+from dynid._dynamics.interface import Dynamics, padded_size
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import InputStage
@@ -55,6 +55,12 @@ class Parts:
         outputs = self.stage.outputs
         pairs = [(0, 1) if held is None else (outputs.offset[held[0]], outputs.scale[held[0]]) for held in self.dynamics.state_outputs]
         return Scaling(*np.array(pairs, float).T)
+
+    def padded(self) -> tuple[Dynamics, Noise, InputStage]:
+        """The model at a common size, for running many candidates on one compiled kernel."""
+        dynamics = self.dynamics.resized(padded_size(self.dynamics.states), padded_size(self.dynamics.inputs))
+        idle = ((0, 0),) * (dynamics.inputs - self.dynamics.inputs)
+        return dynamics, self.noise.resized(dynamics.states), self.stage.with_taps(self.stage.taps + idle)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

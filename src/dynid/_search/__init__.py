@@ -1,0 +1,1 @@
+"""From a record to the best model: holding rows out, comparing families, refitting."""

@@ -68,7 +68,7 @@ class Factor:
             band = normal.band()
             band[0] += damping
             self._band = _checked(lapack.dpbtrf(band, lower=1, overwrite_ab=1))
-            self._coupling = self._substitute(normal.coupling.reshape(-1, len(theta))[:, self.columns])
+            self._coupling = self._substitute(normal.coupling.reshape(-1, len(theta)).T[self.columns].T)
             schur -= self._coupling.T @ self._coupling
         schur.flat[:: len(schur) + 1] += penalty[self.columns]
         if slope is not None:
@@ -77,14 +77,15 @@ class Factor:
         self._schur = _checked(lapack.dpotrf(schur, lower=1)) if len(schur) else schur
 
     def _substitute(self, right: Floats, transpose: str = "N") -> Floats:
-        return lapack.dtbtrs(self._band, right, uplo="L", trans=transpose)[0] if right.size else right
+        """Solve with the banded factor, overwriting `right`."""
+        return lapack.dtbtrs(self._band, right, uplo="L", trans=transpose, overwrite_b=1)[0] if right.size else right
 
     def descend(self, gradient: Point) -> tuple[Point, float]:
         """The step ``-H⁻¹ gradient``, and ``-gradient · step``."""
         pull, theta = gradient.theta[self.columns], np.zeros(len(gradient.theta))
         states, gain = np.zeros_like(gradient.states), 0.0
         if self._band is not None:
-            halfway = self._substitute(gradient.states.reshape(-1, 1))[:, 0]
+            halfway = self._substitute(gradient.states.reshape(-1, 1).copy())[:, 0]
             pull, gain = pull - halfway @ self._coupling, halfway @ halfway
         if len(pull):
             theta[self.columns] = -lapack.dpotrs(self._schur, pull * self._slope, lower=1)[0]

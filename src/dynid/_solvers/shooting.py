@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dynid._dynamics.interface import Array, Dynamics
+from dynid._dynamics.interface import Array, Dynamics, over_rows
 from dynid._dynamics.kernels import CHUNK, padded, response_jacobians, roll_chunk
 from dynid._dynamics.stage import Track
 from dynid._solvers.loop import Problem
@@ -24,7 +24,7 @@ def _sensitivities(dynamics: Dynamics, carried: Array, x: Array, drive: Array, r
 
     The columns are the start of the present experiment, then `theta`.
     """
-    (by_state, by_theta), _ = jax.vmap(response_jacobians, (None, 0, 0))(dynamics, x, drive)
+    (by_state, by_theta), _ = over_rows(response_jacobians, dynamics, x, drive)
     direct = jnp.concatenate([jnp.zeros_like(by_state), by_theta], axis=2)
     fresh = jnp.eye(*carried.shape)
 

@@ -79,12 +79,11 @@ class Trajectory(Problem):
         pulls = self.stiffness**2 * np.vdot(defects, defects) + self.start_penalty * np.vdot(starts, starts)
         return self.misfit.weigh(outputs, self.measured)[2] + float(pulls)
 
-    def _sweep(self, dynamics: Dynamics, x: Floats, drive: Floats) -> tuple[Floats, Floats]:
-        """The Jacobians of the outputs and of the end of some segments, by [their own node, theta]."""
-        n = dynamics.states
-        carried = np.zeros((len(x), n, n + len(dynamics.theta)))
-        carried[:, :, :n] = np.eye(n)
-        outputs = []
+    def _sweep(self, dynamics: Dynamics, x: Floats, drive: Floats, factors: Floats) -> Floats:
+        """The weighted Jacobian of some segments' outputs and then of their ends, by [own node, theta]."""
+        n, m, columns = dynamics.states, dynamics.outputs, dynamics.states + len(dynamics.theta)
+        carried: Floats = np.broadcast_to(np.eye(n, columns), (len(x), n, columns))
+        jacobian = np.empty((*factors.shape, columns))
         for row in range(self.stride):
             local = linearise_each(dynamics, x, drive[:, row])
             response = local[..., :-1]
@@ -92,9 +91,10 @@ class Trajectory(Problem):
                 response = local[..., :n] @ carried
                 response[..., n:] += local[..., n:-1]
             carried, output = route_each(dynamics, response, carried)
-            x = route_each(dynamics, local[..., -1], x)[0]
-            outputs.append(output)
-        return np.concatenate(outputs, axis=1), carried
+            x, rows = route_each(dynamics, local[..., -1], x)[0], slice(row * m, (row + 1) * m)
+            np.multiply(output, factors[:, rows, None], out=jacobian[:, rows])
+        np.multiply(carried, factors[:, -n:, None], out=jacobian[:, -n:])
+        return jacobian
 
     def linearise(self, point: Point) -> Normal:
         dynamics = self.dynamics.with_theta(point.theta)
@@ -109,10 +109,9 @@ class Trajectory(Problem):
         block = max(_SEGMENTS_AT_ONCE // self.stride, 256)
         for start in range(0, nodes, block):
             part = slice(start, start + block)
-            jacobian = np.concatenate(self._sweep(dynamics, point.states[part], self.drive[part]), axis=1)
-            jacobian *= factors[part, :, None]
+            jacobian = self._sweep(dynamics, point.states[part], self.drive[part], factors[part])
             ends[part] = jacobian[:, -n:]
-            by_node[part] = jacobian[..., :n].transpose(0, 2, 1) @ jacobian
+            np.matmul(jacobian[..., :n].transpose(0, 2, 1), jacobian, out=by_node[part])
             pulls = (residuals[part, None] @ jacobian)[:, 0]
             node_gradient[part] = pulls[:, :n]
             gradient += pulls[:, n:].sum(axis=0)

@@ -1,0 +1,132 @@
+"""ARX: each output is linear in past outputs and inputs."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from dynid._dynamics.interface import Dynamics
+from dynid._dynamics.lagged import Lagged
+from dynid._dynamics.noise import Noise
+from dynid._dynamics.stage import Track
+from dynid._families.family import Family, Task, TooFewRows
+from dynid._families.free_run import FreeRun, assemble, spectral_radius, trimmed, with_starts
+from dynid._families.judge import Fit
+from dynid._families.lags import GivenLags, Lags, PerInput, Regressors, delay_choices, filled, likeliest_lags, past
+from dynid._families.sizes import MAX_LAGS, SEARCH_ROWS, check_parameters, check_size
+from dynid._model.model import Model
+from dynid._solvers.loop import Status
+from dynid._solvers.regression import least_squares, triangular
+from dynid._types import Floats
+
+_ORDERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24)
+_MAX_BUFFER = 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class ARX(Family):
+    """``y[k] = A1 y[k-1] + ... + B1 u[k-delay] + ... + c``, fitted by least squares on the one-step error.
+
+    It is the quickest family, and exact for a linear plant without noise. Measurement noise biases it, which
+    the search offsets with more lags; `StateSpace` has no such bias.
+
+    Parameters
+    ----------
+    lags
+        How many past outputs.
+    input_lags
+        How many values of each input: one number, one for each input, or numbers by name.
+    delays
+        How many rows back the first of them lies, in the same forms. 0 is direct feedthrough.
+    """
+
+    name: ClassVar[str] = "arx"
+
+    lags: int | None = None
+    input_lags: PerInput = None
+    delays: PerInput = None
+
+    def __post_init__(self) -> None:
+        check_size("lags", self.lags, 1, MAX_LAGS)
+
+    def search(self, task: Task) -> Fit:
+        task, given = task.sampled(SEARCH_ROWS), GivenLags.of(task, self.lags, self.input_lags, self.delays)
+        task.report(f"{self.name}: lags and delays")
+        likeliest = likeliest_lags(task, given)
+        signals = len(task.columns.inputs) + len(task.columns.outputs)
+        most = max(min(task.rows // (8 * signals), max(_MAX_BUFFER // len(task.columns.outputs), 4)), 1)
+        rivals = [given.of_order(order, delays) for order in _ORDERS if order <= most for delays in delay_choices(likeliest, given)]
+        fits = [self._fit(task, likeliest)]
+        for lags in dict.fromkeys(rivals):
+            with contextlib.suppress(TooFewRows):
+                fits.append(self._fit(task, lags))
+        return task.judge.best(fits)
+
+    def refine(self, model: Model, task: Task) -> Fit:
+        fit = self._fit(task, Lags.of(model))
+        return Fit(with_starts(fit.model, task), fit.size, fit.status, fit.iterations)
+
+    def _fit(self, task: Task, lags: Lags) -> Fit:
+        stage = task.discrete_stage.with_taps(lags.taps)
+        check_parameters(len(task.columns.outputs) * (len(task.columns.outputs) * lags.lags + len(lags.taps)))
+        tracks = [stage.track(run) for run in task.experiments]
+        table = Regressors.of(tracks, lags.lags, stage.lead)
+        dynamics, status, iterations = regress(table), Status.CONVERGED, 1
+        errors = table.targets - table.table[:, : -dynamics.outputs] @ _coefficients(dynamics)
+        noise = equation_noise(dynamics, errors, table.x)
+        if not table.exact:
+            # Interpolated lags bias the regression. The free run needs no complete rows.
+            run = lagged_run(stabilised(dynamics), tracks, stage.lead, dynamics.pack(True)).advanced(30)
+            if np.isfinite(run.error):
+                dynamics, status, iterations = run.dynamics, run.solution.status, run.solution.iterations
+                noise = equation_noise(dynamics, run.errors, run.states, 1e-2)
+        return Fit(assemble(task, self.name, lags.settings, dynamics, stage, noise), len(dynamics.theta), status, iterations)
+
+
+def regress(table: Regressors) -> Lagged:
+    """The linear dynamics with the least one-step error."""
+    outputs = table.targets.shape[1]
+    factor = triangular(table.table)
+    solved = least_squares(factor[:, :-outputs], factor[:, -outputs:]).T
+    shape = Lagged(states=table.x.shape[1], inputs=table.drive.shape[1], outputs=outputs)
+    return shape.with_blocks(linear=solved[:, :-1], bias=solved[:, -1])
+
+
+def _coefficients(dynamics: Lagged) -> Floats:
+    return np.vstack([dynamics.blocks["linear"].T, dynamics.blocks["bias"]])
+
+
+def equation_noise(dynamics: Lagged, errors: Floats, states: Floats, share: float = 1.0) -> Noise:
+    """Noise of which `share` enters the equation, and so the lag buffer, while the rest is the sensor's."""
+    total = Noise.innovations(np.eye(dynamics.states, dynamics.outputs), errors, states)
+    return total._replace(
+        process=np.hstack([share * total.process, 0 * total.process]),
+        measurement=np.hstack([share * total.measurement, np.sqrt(1 - share**2) * total.measurement]),
+    )
+
+
+def feedback_radius(dynamics: Dynamics) -> float:
+    """The largest pole of the linear part."""
+    companion = np.eye(dynamics.states, k=-dynamics.outputs)
+    companion[: dynamics.outputs] = dynamics.blocks["linear"][:, : dynamics.states]
+    return spectral_radius(companion)
+
+
+def stabilised(dynamics: Lagged) -> Lagged:
+    """The dynamics with all poles shrunk alike, if that is needed to bring them inside the unit circle."""
+    radius = feedback_radius(dynamics)
+    if radius <= 1 + 1e-9:
+        return dynamics
+    linear = dynamics.blocks["linear"].copy()
+    linear[:, : dynamics.states] *= (0.999 / radius) ** (1 + np.arange(dynamics.states) // dynamics.outputs)
+    return dynamics.with_blocks(linear=linear)
+
+
+def lagged_run(dynamics: Lagged, tracks: Sequence[Track], lead: int, free: Floats, **priors: Floats) -> FreeRun:
+    """A free run that starts from the measured lags."""
+    lags = dynamics.states // dynamics.outputs
+    first = max(lags, lead)
+    starts = np.array([past(filled(track.outputs)[: first + 1], lags)[first] for track in tracks if len(track) > first])
+    return FreeRun.of(dynamics, trimmed(tracks, first), starts, free, radius=feedback_radius, **priors)

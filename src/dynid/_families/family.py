@@ -1,0 +1,98 @@
+"""What a family is given, and what it must provide."""
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+
+from dynid._data.data import Experiment
+from dynid._dynamics.scaling import Scaling
+from dynid._dynamics.stage import Hold, InputStage
+from dynid._errors import InputError
+from dynid._families.judge import Fit, Judge
+from dynid._model.model import Model
+from dynid._model.records import Columns
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """The rows to fit, and the `judge` of what is fitted. `report` is told what is being tried."""
+
+    experiments: Sequence[Experiment]
+    columns: Columns
+    inputs: Scaling
+    outputs: Scaling
+    judge: Judge
+    hold: Hold = "zero"
+    seed: int = 0
+    report: Callable[[str], None] = lambda _: None
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.experiments))
+
+    @property
+    def measurements(self) -> int:
+        return sum(int((~np.isnan(run.outputs)).sum()) for run in self.experiments)
+
+    @property
+    def discrete_stage(self) -> InputStage:
+        return InputStage(self.inputs, self.outputs, self.columns.dt, hold=self.hold)
+
+    def random(self, *label: int) -> np.random.Generator:
+        """Random numbers that depend on the seed and the candidate alone, not on what was tried before."""
+        return np.random.default_rng([self.seed, *label])
+
+    def sampled(self, rows: int) -> Self:
+        """The task on about this many rows, in blocks spread over the record, for choosing sizes quickly."""
+        if self.rows <= rows:
+            return self
+        length = rows // 4
+        blocks = [
+            run.rows(first, first + length)
+            for run in self.experiments
+            for first in range(0, max(len(run) - length, 0) + 1, length)
+        ]
+        count = min(len(blocks), round(rows / np.mean([len(block) for block in blocks])))
+        chosen = np.unique(np.linspace(0, len(blocks) - 1, count).round().astype(int))
+        measured = [blocks[index] for index in chosen if not np.isnan(blocks[index].outputs).all()]
+        return dataclasses.replace(self, experiments=measured) if measured else self
+
+    def require(self, parameters: int, what: str) -> None:
+        """Refuse a model that has more parameters than the record has measurements."""
+        if self.measurements <= parameters:
+            raise TooFewRows(
+                f"Too few rows: {what} has {parameters} unknowns, and the record offers {self.measurements} measured "
+                "values to fit them. Record for longer, or choose a smaller model."
+            )
+
+
+class TooFewRows(InputError):
+    """The rows to fit cannot determine even the smallest candidate."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Family(ABC):
+    """A kind of model, with the sizes that the user has fixed. Sizes left as None are chosen from the data."""
+
+    name: ClassVar[str]
+
+    def worth_trying(self, task: Task) -> bool:
+        """Whether the automatic choice should spend time on this family when another has already been fitted."""
+        return True
+
+    def allows(self, model: Model) -> bool:
+        """Whether `model` is of this family and has the sizes that were given."""
+        given = {name: value for name, value in vars(self).items() if isinstance(value, int) and name in model.settings}
+        return model.family == self.name and all(np.all(np.equal(model.settings[name], value)) for name, value in given.items())
+
+    @abstractmethod
+    def search(self, task: Task) -> Fit:
+        """Choose the open sizes and a start, and fit."""
+
+    @abstractmethod
+    def refine(self, model: Model, task: Task) -> Fit:
+        """Go on from a model of this family, on all of the task's rows."""

@@ -1,0 +1,158 @@
+"""Refining discrete-time dynamics on their free-run error."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from dynid._dynamics.interface import Dynamics, padded_size, regrouped
+from dynid._dynamics.noise import Noise
+from dynid._dynamics.stage import InputStage, Track
+from dynid._families.family import Task
+from dynid._inference.filter import smooth
+from dynid._model.model import Model
+from dynid._solvers.evidence import correlation_time, curvature
+from dynid._solvers.loop import Solution, Status, solve
+from dynid._solvers.shooting import Shooting
+from dynid._solvers.unknowns import Point, Prior
+from dynid._types import Booleans, Floats
+
+_PADDED_ROWS = 4000
+"""On longer records, running idle states costs more than compiling for the exact size."""
+_ROUND = 10
+
+
+def spectral_radius(matrix: Floats) -> float:
+    return float(np.abs(np.linalg.eigvals(matrix)).max()) if np.isfinite(matrix).all() else math.inf
+
+
+class _Bounded(Shooting):
+    """Shooting that refuses to make the linear part less stable than `limit`.
+
+    A slow divergence can fit a finite record well, and is ruinous on a longer one.
+    """
+
+    radius: Callable[[Dynamics], float]
+    limit: float
+
+    def cost(self, point: Point) -> float:
+        return super().cost(point) if self.radius(self.dynamics.with_theta(point.theta)) <= self.limit else math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class FreeRun:
+    """Dynamics being fitted by shooting.
+
+    Attributes
+    ----------
+    size
+        The states and inputs in use. The problem may have idle ones beside them.
+    spreads, tuned
+        Each parameter's prior variance about `centre`, and the group whose variance is chosen by the evidence.
+    """
+
+    problem: Shooting
+    solution: Solution
+    size: tuple[int, int]
+    free: Booleans
+    centre: Floats
+    spreads: Floats
+    tuned: Booleans
+
+    @classmethod
+    def of(
+        cls,
+        dynamics: Dynamics,
+        tracks: Sequence[Track],
+        starts: Floats,
+        free: Booleans,
+        *,
+        radius: Callable[[Dynamics], float],
+        centre: Floats | float = 0.0,
+        spreads: Floats | float = math.inf,
+        tuned: Booleans | bool = False,
+    ) -> Self:
+        size = dynamics.states, dynamics.inputs
+        common = size if sum(map(len, tracks)) > _PADDED_ROWS else (padded_size(size[0]), padded_size(size[1]))
+
+        def spread_out(values: Any) -> Floats:
+            return dynamics.with_theta(np.broadcast_to(values, dynamics.theta.shape)).resized(*common).theta
+
+        extra = tracks[0].drive.shape[1] - size[1]
+        wide = [dataclasses.replace(track, drive=regrouped(track.drive, 1, (size[1], extra), (common[1], extra))) for track in tracks]
+        starts = regrouped(starts, 1, size[:1], common[:1])
+        problem = _Bounded(dynamics.resized(*common), wide, starts=starts)
+        problem.radius, problem.limit = radius, max(radius(dynamics), 1.0) + 1e-9
+        active = spread_out(free) > 0
+        solution = Solution(Point(problem.dynamics.theta, starts))
+        return cls(problem, solution, size, active, spread_out(centre), np.where(active, spread_out(spreads), math.inf), spread_out(tuned) > 0)
+
+    @property
+    def dynamics(self) -> Any:
+        return self.problem.dynamics.with_theta(self.solution.point.theta).resized(*self.size)
+
+    @property
+    def starts(self) -> Floats:
+        return self.solution.point.states[:, : self.size[0]]
+
+    @property
+    def states(self) -> Floats:
+        return self.problem.run(self.solution.point)[0][:, : self.size[0]]
+
+    @property
+    def errors(self) -> Floats:
+        """Measured less simulated outputs, NaN where unmeasured."""
+        return self.problem.measured - self.problem.run(self.solution.point)[1]
+
+    @property
+    def error(self) -> float:
+        """Their root mean square. Infinite if the run diverged."""
+        seen = ~np.isnan(self.problem.measured)
+        value = math.sqrt(np.mean(self.errors[seen] ** 2)) if seen.any() else math.inf
+        return value if value < 1e6 else math.inf
+
+    def advanced(self, iterations: int, tolerance: float = 1e-4) -> Self:
+        """Take more steps. Penalties follow the noise, and are chosen again every few steps."""
+        run = self
+        for done in range(0, iterations, _ROUND):
+            if not math.isfinite(run.error):
+                return dataclasses.replace(run, solution=dataclasses.replace(run.solution, status=Status.DIVERGED))
+            earlier, run = run.error, run._round(min(_ROUND, iterations - done), tolerance)
+            if run.solution.status is not Status.ITERATION_LIMIT and run.error > 0.5 * earlier:
+                break
+            if abs(run.error - earlier) < 3 * tolerance * earlier or run.error < 1e-11:
+                return dataclasses.replace(run, solution=dataclasses.replace(run.solution, status=Status.CONVERGED))
+        return run
+
+    def _round(self, iterations: int, tolerance: float) -> Self:
+        # Free-run errors are correlated, so they say less than their number suggests.
+        variance = min(self.error, 0.3) ** 2 * correlation_time(self.errors)
+        self.problem.start_penalty = 0.1 * min(self.error, 0.3) ** 2
+        prior = Prior(self.free, penalty=variance / self.spreads, centre=self.centre)
+        start = dataclasses.replace(self.solution, damping=min(self.solution.damping, 1e4), slow_steps=0)
+        solution, spreads = solve(self.problem, start, prior, iterations=iterations, tolerance=tolerance), self.spreads
+        if self.tuned.any() and solution.status is not Status.DIVERGED:
+            chosen = curvature(self.problem, solution.point, prior).weight_variance(solution.point.theta, self.tuned)
+            spreads = np.where(self.tuned, np.clip(chosen, 1e-10, 1e2), spreads)
+        return dataclasses.replace(self, solution=solution, spreads=spreads)
+
+
+def trimmed(tracks: Sequence[Track], first: int) -> list[Track]:
+    """The tracks from row `first`, where nothing depends any more on what came before the record."""
+    return [track.part(first) for track in tracks if len(track) > first]
+
+
+def assemble(task: Task, family: str, settings: dict[str, Any], dynamics: Dynamics, stage: InputStage, noise: Noise) -> Model:
+    """A model for the judge, which needs no fitted starts."""
+    return Model(family, settings, task.columns, dynamics, stage, noise, noise.anchors[:1])
+
+
+def with_starts(model: Model, task: Task) -> Model:
+    """The model with the first state of each experiment."""
+    dynamics, noise, stage = model.padded()
+    heads = [stage.track(run.rows(0, max(64, 2 * stage.lead))) for run in task.experiments]
+    starts = np.array([smooth(dynamics, noise, head).states[0, : model.dynamics.states] for head in heads])
+    return model.replace(starts=np.nan_to_num(starts, posinf=0.0, neginf=0.0))

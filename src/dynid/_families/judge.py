@@ -1,0 +1,127 @@
+"""Choosing among fitted candidates on rows that they have not seen."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dynid._data.data import Experiment
+from dynid._dynamics.scaling import Scaling
+from dynid._inference.runs import predict_ahead, run_after_warmup
+from dynid._model.model import DIVERGED, Model
+from dynid._solvers.loop import Status
+from dynid._types import Floats
+
+USEFUL = 0.7
+"""A free run says something about a model only if its error is below this share of the signal's spread."""
+EXACT = 1e-7
+"""Errors below this share of the spread are all alike."""
+_BLOCKS = 12
+_PREDICTED_ROWS = 2000
+_TIE = 1.03
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted candidate. `size` counts its parameters."""
+
+    model: Model
+    size: int
+    status: Status = Status.CONVERGED
+    iterations: int = 0
+    errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Judge:
+    """Scores candidates on `experiments`, after each one's warm-up.
+
+    If the rows are not `held_out`, each parameter is charged for as in the Bayesian information criterion.
+    """
+
+    experiments: Sequence[Experiment]
+    warmups: Sequence[int]
+    units: Scaling
+    held_out: bool = True
+
+    @functools.cached_property
+    def horizon(self) -> int:
+        """For k-step scores: the lag at which repeating the last value has become useless."""
+        outputs = [self.units.standardise(run.outputs) for run in self.experiments]
+        longest = min(max(len(run) - rows for run, rows in zip(self.experiments, self.warmups, strict=True)) // 8, 200)
+        for lag in range(1, longest):
+            changes = np.concatenate([y[lag:] - y[:-lag] for y in outputs])
+            if not np.isnan(changes).all() and np.nanmean(changes**2) > 1:
+                return lag
+        return max(longest, 1)
+
+    def residuals(self, model: Model, horizon: int | None) -> Floats:
+        """The standardised errors [row, output]: NaN where unmeasured, and infinite where the run diverged."""
+        dynamics, noise, stage = model.padded()
+        errors = []
+        for experiment, warmup in zip(self.experiments, self.warmups, strict=True):
+            if not dynamics.continuous:
+                # A long warm-up is for finely sampled ODEs. Here it would only take time.
+                unneeded = max(warmup - max(64, 2 * stage.lead), 0)
+                experiment, warmup = experiment.rows(unneeded, None), warmup - unneeded
+            if horizon is not None:
+                experiment = experiment.rows(0, warmup + max(_PREDICTED_ROWS // len(self.experiments), 4 * horizon))
+            track = stage.track(experiment)
+            if horizon is None:
+                outputs = run_after_warmup(dynamics, noise, track, warmup)
+            else:
+                outputs = predict_ahead(dynamics, noise, track, horizon, warmup)
+            outputs = np.where(np.abs(outputs) < DIVERGED, stage.outputs.restore(outputs), np.inf)
+            errors.append(((outputs - experiment.outputs) / self.units.scale)[warmup:])
+        return np.concatenate(errors)
+
+    def _blocks(self, fit: Fit, horizon: int | None) -> Floats:
+        """The mean square error in consecutive blocks."""
+        if (self, horizon) not in fit.errors:
+            squares = self.residuals(fit.model, horizon).ravel() ** 2
+            squares = squares[~np.isnan(squares)]
+            blocks = np.array([part.mean() for part in np.array_split(squares, min(_BLOCKS, len(squares)))])
+            charge = 1.0 if self.held_out else math.exp(min(math.log(len(squares)) * fit.size / len(squares), 50))
+            fit.errors[self, horizon] = charge * (blocks + EXACT**2)
+        return fit.errors[self, horizon]
+
+    def error(self, fit: Fit, horizon: int | None = None) -> float:
+        """The root mean square error, as a share of the spread."""
+        return math.sqrt(self._blocks(fit, horizon).mean())
+
+    def baseline(self, horizon: int | None) -> float:
+        """The error of the better of two constant guesses: the training mean, and the last value seen."""
+        means, lasts = [], []
+        for run, warmup in zip(self.experiments, self.warmups, strict=True):
+            y = self.units.standardise(run.outputs)
+            latest = np.maximum.accumulate(np.where(np.isnan(y), 0, np.arange(len(y))[:, None]))
+            rows = np.arange(warmup, len(y))
+            origins = np.full(len(rows), warmup - 1) if horizon is None else np.maximum(rows - horizon, 0)
+            means.append(y[rows])
+            lasts.append(y[rows] - np.nan_to_num(np.take_along_axis(y, latest[origins], axis=0)))
+        return math.sqrt(min(np.nanmean(np.concatenate(errors) ** 2) for errors in (means, lasts)))
+
+    def horizon_for(self, fits: Sequence[Fit]) -> int | None:
+        """None, for free runs, unless no candidate's is useful, as on a chaotic or unstable system."""
+        return None if min(map(self.error, fits)) < USEFUL else self.horizon
+
+    def best(self, fits: Sequence[Fit], margin: float = 1.0) -> Fit:
+        """The smallest candidate that is as good as the best.
+
+        It is, if the difference between the two is small and within its own standard error, or if its error is
+        within the factor `margin`.
+        """
+        if len(fits) == 1:
+            return fits[0]
+        horizon = self.horizon_for(fits)
+        leader = min(fits, key=lambda fit: self.error(fit, horizon))
+
+        def ties(fit: Fit) -> bool:
+            ratio = self.error(fit, horizon) / self.error(leader, horizon)
+            excess = self._blocks(fit, horizon) - self._blocks(leader, horizon)
+            unclear = excess.mean() <= excess.std() / math.sqrt(len(excess)) + EXACT**2
+            return fit is leader or ratio <= margin or (ratio <= _TIE and unclear)
+
+        return min(filter(ties, fits), key=lambda fit: (fit.size, self.error(fit, horizon)))

@@ -1,0 +1,232 @@
+"""The neural ODE: a learned vector field, fitted together with its whole trajectory."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from dynid._dynamics import expression
+from dynid._dynamics.field import NeuralField
+from dynid._errors import ComputationError, InputError
+from dynid._families.family import Family, Task
+from dynid._families.field_fit import CLEAR_EVIDENCE, RUNGS, FieldFit
+from dynid._families.field_record import FieldRecord
+from dynid._families.hidden_starts import Curves, derivative_guess, memory_guess
+from dynid._families.judge import Fit, Judge
+from dynid._families.sizes import MAX_FIELD_STATES, MAX_WIDTH, check_size
+from dynid._inference.filter import smooth
+from dynid._model.model import Model
+from dynid._model.parts import unnamed_states
+
+_SEARCH_ROWS = 2000
+_MAX_HIDDEN = 4
+_EXACT = 1e-4
+"""A misfit so small that a larger model has nothing left to explain."""
+_SEARCH_TARGET, _FINAL_TARGET = 1e-5, 5e-7
+_FORECASTS = 0.3
+"""Below this held-out error a free run tells candidates apart. Above it, as on a chaotic record, it is luck."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Candidate:
+    """A finished fit. `loss` is the best evidence that it had at any stiffness."""
+
+    fit: Fit
+    source: FieldFit
+    loss: float
+
+    @property
+    def misfit(self) -> float:
+        return self.source.attempt.misfit
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralODE(Family):
+    """A continuous-time model whose first states are the measured signals, and whose others are hidden.
+
+    ``x' = L z + b + W tanh(V z + c)``, where z holds the states, the inputs and the features. It suits systems
+    without inputs, uneven times and sparse measurements. Hidden states are learned only up to a change of
+    coordinates. It is the wrong choice for an output that jumps with the input, or follows a long dead time.
+
+    Parameters
+    ----------
+    states
+        How many there are, the measured ones included. Or their names, so that `features` can use them.
+    features
+        Candidate terms in the user's units, such as ``"x*y"`` or ``"sin(theta)"``.
+    width
+        The number of tanh units. With 0 the field is linear in z.
+    stiffness
+        The measurement noise over the process noise. Large values force the trajectory to be one free run.
+    """
+
+    name: ClassVar[str] = "neural-ode"
+
+    states: int | Sequence[str] | None = None
+    features: str | Sequence[str] = ()
+    width: int | None = None
+    stiffness: float | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", (self.features,) if isinstance(self.features, str) else tuple(self.features))
+        if isinstance(self.states, list | tuple):
+            object.__setattr__(self, "states", tuple(self.states))
+        check_size("states", len(self.states) if isinstance(self.states, tuple) else self.states, 1, MAX_FIELD_STATES)
+        check_size("width", self.width, 0, MAX_WIDTH)
+        if self.stiffness is not None and not 0 < self.stiffness <= RUNGS[-1]:
+            raise InputError(f"stiffness must be above 0 and at most {RUNGS[-1]:g}, not {self.stiffness!r}.")
+
+    def search(self, task: Task) -> Fit:
+        counts = self._state_counts(task)
+        task.require(counts[0] * (counts[0] + 1), f"a neural ODE of {counts[0]} states")
+        record = FieldRecord.of(task)
+        record = FieldRecord.of(task.sampled(_SEARCH_ROWS * record.oversampling), record.stage).thinned()
+        best, failures = self._best_of_size(task, record, counts[0], task.judge), 0
+        for states in counts[1:]:
+            # One more state may not be enough to help, but if the model already forecasts well, it is the last try.
+            done = failures > (task.judge.error(best.fit) > 0.1)
+            if best.misfit < _EXACT and best.source.stiffness > RUNGS[1] or done or task.measurements < 4 * states**2:
+                break
+            challenger = self._best_of_size(task, record, states, task.judge)
+            best, failures = (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
+        return best.fit
+
+    def refine(self, model: Model, task: Task) -> Fit:
+        field, full = model.dynamics, FieldRecord.of(task)
+        assert isinstance(field, NeuralField)
+        full = FieldRecord.of(task, type(model.stage)(**vars(model.stage) | {"step": min(model.stage.step, full.stage.step)}))
+        record = full.thinned()
+        task.report(f"{self.name}: all rows")
+        steps = zip(record.times, record.tracks, strict=True)
+        paths = [Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps]
+        stiffness = self.stiffness or model.settings["stiffness"]
+        rungs = [rung for rung in RUNGS if rung < stiffness] + [stiffness] if self.stiffness or stiffness < RUNGS[3] else RUNGS
+        fits = FieldFit.from_paths(record, field, paths).climb(rungs, _iterations(record, 20), _FINAL_TARGET)
+        fit, loss = fits[-1], min(fit.attempt.loss for fit in fits)
+        expected = max(2 * float(np.abs(model.noise.measurement).max()), _EXACT / 4)
+        if min(fit.attempt.variance for fit in fits[1:] or fits) > expected**2 and record.steps <= 2 * _SEARCH_ROWS:
+            # The new rows hold something that the field cannot bend to, so let fresh starts compete.
+            rival = self._best_of_size(task, record, field.states, None)
+            if rival.loss < loss - CLEAR_EVIDENCE:
+                fit, loss = rival.source, rival.loss
+        fit = fit.resolved(_iterations(record, 10), _FINAL_TARGET)
+        fit = fit.advanced(fit.stiffness, _iterations(fit.record, 30), target=_FINAL_TARGET)
+        retune = loss < fit.attempt.loss - CLEAR_EVIDENCE
+        if record is not full:
+            fit = fit.moved(full).advanced(fit.stiffness / math.sqrt(1), _iterations(full, 10), target=_FINAL_TARGET)
+        return self._packed(task, fit, retune, model.hidden_names)
+
+    def _state_counts(self, task: Task) -> range:
+        outputs = task.columns.outputs
+        count = len(self.states) if isinstance(self.states, Sequence) else self.states
+        if isinstance(self.states, Sequence):
+            if len({*self.states}) < len(self.states) or {*self.states} & {*task.columns.inputs} or {*outputs} - {*self.states}:
+                raise InputError(
+                    f"The states {list(self.states)} must differ from each other and from the inputs, and include "
+                    f"every output ({', '.join(outputs)})."
+                )
+        elif count is not None and count < len(outputs):
+            raise InputError(f"Each of the {len(outputs)} outputs is a state of a neural ODE, so states={count} is too few.")
+        check_size("The number of outputs of a neural ODE", len(outputs), 1, MAX_FIELD_STATES)
+        counts = range(count or len(outputs), (count or len(outputs) + _MAX_HIDDEN) + 1)
+        for feature in self.features:
+            expression.check(feature, outputs + self._hidden_names(task, counts[0]) + task.columns.inputs)
+        return counts
+
+    def _hidden_names(self, task: Task, states: int) -> tuple[str, ...]:
+        outputs = task.columns.outputs
+        if isinstance(self.states, Sequence):
+            return tuple(name for name in self.states if name not in outputs)
+        return unnamed_states(states - len(outputs), outputs + task.columns.inputs)
+
+    def _field(self, task: Task, record: FieldRecord, states: int, width: int) -> NeuralField:
+        columns, hidden, stage = task.columns, self._hidden_names(task, states), record.stage
+        offsets = np.concatenate([stage.outputs.offset, np.zeros(len(hidden)), stage.inputs.offset])
+        scales = np.concatenate([stage.outputs.scale, np.ones(len(hidden)), stage.inputs.scale])
+        return NeuralField(
+            states=states,
+            inputs=len(columns.inputs),
+            outputs=len(columns.outputs),
+            width=width,
+            features=tuple(self.features),
+            # Names are compiled in, so models that do not need them share their code.
+            names=columns.outputs + hidden + columns.inputs if self.features else (),
+            signal_units=np.array([offsets, scales]),
+        )
+
+    def _best_of_size(self, task: Task, record: FieldRecord, states: int, judge: Judge | None) -> _Candidate:
+        """A field without units first, then with them, then with more if those were all in use."""
+        usual = min(8 * (states + len(task.columns.inputs)) - 4, 32)
+        best = self._race(task, record, states, self.width or 0, judge)
+        if self.width is None and best.misfit > _SEARCH_TARGET:
+            challenger = self._race(task, record, states, max(usual, 8), judge)
+            best = challenger if _beats(challenger, best, judge, 0.97) else best
+            attempt = best.source.attempt
+            if best is challenger and best.misfit > _EXACT and attempt.determined > 0.7 * attempt.free.sum():
+                task.report(f"{self.name}: {states} states, {2 * usual} units")
+                wider = best.source.widened(2 * best.source.field.width, task.random(states))
+                challenger = self._finish(task, wider.advanced(RUNGS[0], 20), judge)
+                best = challenger if _beats(challenger, best, judge, 0.9) else best
+        if not math.isfinite(best.loss):
+            raise ComputationError("The neural ODE overflowed from every start. Check the features and the times.")
+        return best
+
+    def _race(self, task: Task, record: FieldRecord, states: int, width: int, judge: Judge | None) -> _Candidate:
+        """Try several starts of the hidden states for a few steps each, and finish those that lead."""
+        task.report(f"{self.name}: {states} states, {width} units")
+        field, random = self._field(task, record, states, width), task.random(states, width)
+        derivatives = derivative_guess(record.curves, record.knot_inputs, states)
+        starts = [(derivatives, True)]
+        if states > field.outputs:
+            starts += [(derivatives, False), (memory_guess(record.curves, record.knot_inputs, states, random), False)]
+        fits = []
+        for guess, chained in starts:
+            fit = FieldFit.from_guess(record, field, guess, chained=chained, random=random)
+            fits.append(fit.advanced(RUNGS[0], 10, target=_SEARCH_TARGET).advanced(RUNGS[1], 10, target=_SEARCH_TARGET))
+            if fits[-1].attempt.variance < _SEARCH_TARGET**2:
+                return self._finish(task, fits[-1], judge)
+        leader = min(fits, key=lambda fit: fit.attempt.loss)
+        best = self._finish(task, leader, judge)
+        if leader is not fits[0] and best.misfit > _EXACT and judge is not None:
+            # The chain has the fewest unknowns and often forecasts best, even where it fits less closely.
+            chain = self._finish(task, fits[0], judge)
+            best = best if _beats(best, chain, judge, 0.9) else chain
+        return best
+
+    def _finish(self, task: Task, fit: FieldFit, judge: Judge | None) -> _Candidate:
+        """Anneal. Where the likeliest stiffness is not the last, let the held-out rows choose between the two."""
+        rungs = RUNGS[1:4] if self.stiffness is None else [*(r for r in RUNGS[1:] if r < self.stiffness), self.stiffness]
+        fits = fit.climb(rungs, 20, _SEARCH_TARGET)
+        likeliest, last = min(fits, key=lambda fit: fit.attempt.loss), fits[-1]
+        loss, names = likeliest.attempt.loss, self._hidden_names(task, fit.field.states)
+        softer = loss < last.attempt.loss - CLEAR_EVIDENCE
+        rigid = _Candidate(self._packed(task, last, softer, names), last, loss)
+        if not softer or self.stiffness is not None or judge is None or rigid.misfit < _EXACT:
+            return rigid
+        soft = _Candidate(self._packed(task, likeliest, False, names), likeliest, loss)
+        return soft if judge.best([rigid.fit, soft.fit]) is soft.fit else rigid
+
+    def _packed(self, task: Task, fit: FieldFit, retune: bool, hidden: tuple[str, ...]) -> Fit:
+        field, solution = fit.field, fit.attempt.solution
+        settings = {"states": field.states, "width": field.width, "stiffness": fit.stiffness}
+        if field.features:
+            settings["features"] = list(field.features)
+        model = Model(self.name, settings, task.columns, field, fit.record.stage, fit.noise(retune), fit.starts, hidden)
+        return Fit(model, int(fit.attempt.free.sum()), solution.status, solution.iterations)
+
+
+def _iterations(record: FieldRecord, usual: int) -> int:
+    """Fewer on a long record, whose fit starts from the answer on a part of it."""
+    return int(np.clip(usual * 20_000 // record.steps, 4, usual))
+
+
+def _beats(challenger: _Candidate, incumbent: _Candidate, judge: Judge | None, margin: float) -> bool:
+    """Whether a larger model is worth it: the evidence must favour it, and the held-out rows must agree."""
+    likelier = challenger.loss < incumbent.loss - CLEAR_EVIDENCE
+    if judge is None or (likelier and challenger.misfit < min(_EXACT, 0.03 * incumbent.misfit) and challenger.source.stiffness > RUNGS[1]):
+        return likelier
+    horizon = None if min(judge.error(challenger.fit), judge.error(incumbent.fit)) < _FORECASTS else judge.horizon
+    ratio = judge.error(challenger.fit, horizon) / judge.error(incumbent.fit, horizon)
+    return ratio < 0.5 or (likelier and ratio < margin)

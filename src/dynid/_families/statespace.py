@@ -1,0 +1,201 @@
+"""Linear state space: subspace starts, refined on the prediction error and on the free run."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from dynid._dynamics.interface import Dynamics
+from dynid._dynamics.linear import Linear, Predictor
+from dynid._dynamics.noise import Noise
+from dynid._dynamics.stage import InputStage, Track
+from dynid._errors import ComputationError, InputError
+from dynid._families.family import Family, Task, TooFewRows
+from dynid._families.free_run import FreeRun, assemble, spectral_radius, trimmed, with_starts
+from dynid._families.judge import EXACT, Fit
+from dynid._families.lags import GivenLags, PerInput, delay_choices, likeliest_lags
+from dynid._families.sizes import MAX_STATES, SEARCH_ROWS, check_size
+from dynid._families.subspace import Subspace, subspaces
+from dynid._model.model import Model
+from dynid._types import Booleans
+
+_ORDERS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24)
+_PATIENCE = 3
+"""Orders in a row that may fail to help before the search stops."""
+
+
+def _predictor_radius(dynamics: Dynamics) -> float:
+    blocks, n = dynamics.blocks, dynamics.states
+    return spectral_radius(blocks["system"][:n, :n] - blocks["gain"] @ blocks["system"][n:, :n])
+
+
+def _stabilised(model: Predictor) -> Predictor:
+    """The plant alone, with unstable poles mirrored into the unit circle."""
+    system, n = model.blocks["system"].copy(), model.states
+    poles, vectors = np.linalg.eig(system[:n, :n])
+    if np.abs(poles).max() > 1 + 1e-9:
+        mirrored = np.where(np.abs(poles) > 1, 0.9999 * poles / np.abs(poles) ** 2, poles)
+        system[:n, :n] = ((vectors * mirrored) @ np.linalg.pinv(vectors)).real
+    return model.with_blocks(system=system, gain=np.zeros(()))
+
+
+def _grown(model: Predictor, order: int, random: np.random.Generator) -> Predictor:
+    """The same behaviour with more states, which the inputs and the other states drive but nothing reads yet."""
+    grown, old = model.resized(order, model.inputs), model.states
+    system = grown.blocks["system"].copy()
+    system[old:order] = 0.1 * random.normal(size=system[old:order].shape)
+    system[old:order, old:order] = np.diag(random.uniform(0.5, 0.95, order - old))
+    return grown.with_blocks(system=system)
+
+
+@dataclass(frozen=True, eq=False)
+class _Delayed:
+    """A task seen through one choice of delays."""
+
+    task: Task
+    delays: tuple[int, ...]
+
+    @functools.cached_property
+    def stage(self) -> InputStage:
+        # The state equation delays by one row itself.
+        return self.task.discrete_stage.with_taps(tuple((column, max(delay - 1, 0)) for column, delay in enumerate(self.delays)))
+
+    @property
+    def direct(self) -> Booleans:
+        return np.array(self.delays, int) == 0
+
+    @functools.cached_property
+    def tracks(self) -> list[Track]:
+        return [self.stage.track(run) for run in self.task.experiments]
+
+    @functools.cached_property
+    def predictor_tracks(self) -> list[Track]:
+        return [
+            dataclasses.replace(track, drive=np.hstack([track.drive, np.nan_to_num(track.outputs), ~np.isnan(track.outputs)]))
+            for track in trimmed(self.tracks, self.stage.lead)
+        ]
+
+    @functools.cache  # noqa: B019  The cache dies with the search's few instances.
+    def subspaces(self, horizon: int) -> list[Subspace]:
+        return subspaces(self.tracks, horizon, self.stage.lead)
+
+    def starts(self, order: int) -> list[Predictor]:
+        outputs = len(self.task.columns.outputs)
+        least = -(-order // outputs)
+        longest = min(self.task.rows // (8 * (outputs + len(self.delays))), max(map(len, self.tracks)) // 4)
+        horizons = {max(min(wanted, longest), least + (longest > least)) for wanted in (5, 16)}
+        return [space.model(order, self.direct) for horizon in sorted(horizons) for space in self.subspaces(horizon)]
+
+    def run(self, model: Predictor, *, plant: bool, gain: bool) -> FreeRun:
+        """Shooting on the predictor, with the plant's matrices and the gain each free or held."""
+        system = np.full(model.layout["system"], plant)
+        system[model.states :, model.states :] &= self.direct
+        free = model.pack(plant, system=system, gain=gain)
+        starts = np.zeros((len(self.predictor_tracks), model.states))
+        return FreeRun.of(model, self.predictor_tracks, starts, free, radius=_predictor_radius)
+
+    def fit(self, run: FreeRun, noise_run: FreeRun | None = None) -> Fit:
+        noise_run = noise_run or run
+        model = noise_run.dynamics
+        noise = Noise.innovations(model.blocks["gain"], noise_run.errors, noise_run.states)
+        focus = "prediction" if run.dynamics.blocks["gain"].any() else "simulation"
+        settings = {"states": model.states, "delays": list(self.delays), "focus": focus}
+        size = model.states * (model.inputs + model.outputs) + model.outputs * int(self.direct.sum())
+        return Fit(assemble(self.task, StateSpace.name, settings, model.plant, self.stage, noise), size, run.solution.status, run.solution.iterations)
+
+    def with_gain(self, run: FreeRun) -> Fit:
+        """Add the Kalman gain that predicts best for a plant fitted on its free run."""
+        if run.error < EXACT:
+            return self.fit(run)
+        gain = self.run(run.dynamics, plant=False, gain=True)
+        point = dataclasses.replace(gain.solution.point, states=run.solution.point.states)
+        return self.fit(run, dataclasses.replace(gain, solution=dataclasses.replace(gain.solution, point=point)).advanced(20, 1e-3))
+
+
+def _race(runs: Sequence[FreeRun]) -> FreeRun | None:
+    """A few steps for each start, and the rest for the leader."""
+    leader = min((run.advanced(4) for run in runs), key=lambda run: run.error, default=None)
+    return leader.advanced(30) if leader is not None and math.isfinite(leader.error) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateSpace(Family):
+    """``x[k+1] = A x[k] + B u[k] + K e[k]`` and ``y[k] = C x[k] + D u[k] + e[k]``, about an offset.
+
+    Parameters
+    ----------
+    states
+        The order, not counting the delays.
+    delays
+        The rows before each input first shows in the outputs: one number, one for each input, or numbers by name.
+        D is free only where this is 0.
+    focus
+        Minimise the free-run error (``"simulation"``) or the one-step error (``"prediction"``), which also serves
+        unstable plants. By default both are tried.
+    """
+
+    name: ClassVar[str] = "statespace"
+
+    states: int | None = None
+    delays: PerInput = None
+    focus: str | None = None
+
+    def __post_init__(self) -> None:
+        check_size("states", self.states, 1, MAX_STATES)
+        if self.focus not in (None, "simulation", "prediction"):
+            raise InputError(f"The focus is 'simulation' or 'prediction', not {self.focus!r}.")
+
+    def search(self, task: Task) -> Fit:
+        task, given = task.sampled(SEARCH_ROWS), GivenLags.of(task, None, None, self.delays)
+        signals = len(task.columns.inputs) + len(task.columns.outputs)
+        task.require((self.states or 1) * (signals + 1) + 1, f"a state-space model of order {self.states or 1}")
+        orders = [self.states] if self.states else [n for n in _ORDERS if n == 1 or 8 * n * signals <= task.measurements]
+        first, *others = (_Delayed(task, delays) for delays in delay_choices(likeliest_lags(task, given), given))
+        fits = self._sweep(first, orders)
+        for view in others if fits else ():
+            # Shorter delays are tried where they could win: at the best order so far, and a little above it.
+            best = task.judge.best(fits)
+            if task.judge.error(best) > 2 * EXACT:
+                fits += self._sweep(view, [n for n in orders if -1 <= n - best.model.dynamics.states <= 2])
+        if not fits:
+            raise TooFewRows(f"Too few rows: no experiment is long enough to start a state-space model of order {orders[0]}. Record for longer, or choose fewer states.")
+        return task.judge.best(fits)
+
+    def _sweep(self, view: _Delayed, orders: Sequence[int]) -> list[Fit]:
+        judge, fits, previous, failures = view.task.judge, list[Fit](), None, 0
+        for order in orders:
+            view.task.report(f"{self.name}: order {order}")
+            starts, new = view.starts(order), []
+            predictor = None if self.focus == "simulation" else _race([view.run(start, plant=True, gain=True) for start in starts])
+            if predictor is not None:
+                new.append(view.fit(predictor))
+                starts.append(predictor.dynamics)
+            plants = [_stabilised(start) for start in starts] + ([_grown(previous, order, view.task.random(order))] if previous else [])
+            plant = None if self.focus == "prediction" else _race([view.run(start, plant=True, gain=False) for start in plants])
+            if plant is not None:
+                new.append(view.with_gain(plant))
+                previous = plant.dynamics
+            if DEBUG: print(view.delays,order,predictor and predictor.error,plant and plant.error,[judge.error(f) for f in new])
+            fits += new
+            failures = 0 if fits and judge.best(fits) in new else failures + 1
+            if failures >= _PATIENCE or (fits and min(map(judge.error, fits)) < 2 * EXACT):
+                break
+        return fits
+
+    def refine(self, model: Model, task: Task) -> Fit:
+        task.report(f"{self.name}: all rows")
+        view, plant = _Delayed(task, tuple(model.settings["delays"])), model.dynamics
+        assert isinstance(plant, Linear)
+        predicting = (self.focus or model.settings["focus"]) == "prediction"
+        gain = np.linalg.solve(model.noise.measurement.T, model.noise.process.T).T * predicting
+        start = Predictor(states=plant.states, inputs=plant.inputs, outputs=plant.outputs).with_blocks(**plant.blocks, gain=gain)
+        run = view.run(start, plant=True, gain=predicting).advanced(40, 1e-5)
+        if not math.isfinite(run.error):
+            raise ComputationError("The state-space model diverged on the whole record. Try focus='prediction'.")
+        fit = view.fit(run) if predicting else view.with_gain(run)
+        return Fit(with_starts(fit.model, task), fit.size, fit.status, fit.iterations)
+DEBUG=False

@@ -1,0 +1,160 @@
+"""`fit`: choose on held-out rows, then refit on all of them."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dynid._assessment.verdict import verdict
+from dynid._data.data import Data
+from dynid._dynamics.kernels import numerics
+from dynid._dynamics.scaling import Scaling
+from dynid._dynamics.stage import Hold
+from dynid._errors import ComputationError, InputError
+from dynid._families.family import Family, Task, TooFewRows
+from dynid._families.judge import Fit, Judge
+from dynid._families.registry import FAMILIES, family_named
+from dynid._model.initial import whole_number
+from dynid._model.model import Model
+from dynid._model.records import Columns
+from dynid._model.score import Score
+from dynid._search.checks import check_fittable
+from dynid._search.holdout import hold_out, judge_on, split_at_gaps
+from dynid._search.progress import progress_bar
+from dynid._search.result import Result
+
+_SOLVED = 1e-5
+"""A held-out error below which no costlier family is tried."""
+
+
+@numerics()
+def fit(
+    data: Data,
+    model: Family | str | None = None,
+    *,
+    validation: Any = None,
+    start: Model | Result | None = None,
+    hold: Hold = "zero",
+    seed: int = 0,
+    progress: bool = False,
+) -> Result:
+    """Fit a dynamical model to measured data.
+
+    Parameters
+    ----------
+    model
+        A family such as ``NARX(lags=3)``, or its name. By default every family that suits the record is tried.
+    validation
+        A record to choose and score on, which is never fitted. Without it, a quarter of `data` is held out for
+        that, and the chosen model is then refitted on everything.
+    start
+        An earlier model of the same signals to go on from. It keeps its family and sizes.
+    hold
+        How the inputs move between rows: ``"zero"`` (held) or ``"linear"``.
+    seed
+        The same seed gives the same model.
+    progress
+        Show a progress bar on standard error.
+    """
+    check_fittable(data)
+    start = start.model if isinstance(start, Result) else start
+    families = _families(model, start, data)
+    whole, notes = _task(data, start, hold, seed)
+    task, scored_on = _judged(whole, validation)
+    with progress_bar(progress, len(families) + 1) as report:
+        try:
+            fits = _search(families, task, start, report)
+        except TooFewRows:
+            if scored_on != "held-out":
+                raise
+            task, scored_on = whole, "training"
+            fits = _search(families, task, start, report)
+        judge = task.judge
+        chosen, horizon = judge.best(list(fits)), judge.horizon_for(list(fits))
+        final = fits[chosen].refine(chosen.model, dataclasses.replace(whole, report=functools.partial(report, done=len(families))))
+    if scored_on != "held-out":
+        # These rows were not added by the refit, so they can still tell whether it helped.
+        if scored_on == "validation" and judge.error(final, horizon) > 1.1 * judge.error(chosen, horizon):
+            final = chosen
+        fits = {final if fit is chosen else fit: family for fit, family in fits.items()}
+        chosen = final
+    scores = {fit: _score(judge, fit, horizon) for fit in sorted(fits, key=lambda fit: judge.error(fit, horizon))}
+    ranking = tuple((fit.model, score) for fit, score in scores.items())
+    quality = verdict(scores[chosen], judge.baseline(horizon), scored_on != "training", bool(data.input_names))
+    return Result(final.model, final.status, final.iterations, scores[chosen], scored_on, *quality, ranking, notes)
+
+
+def _families(model: Family | str | None, start: Model | None, data: Data) -> list[Family]:
+    if isinstance(model, type) and issubclass(model, Family):
+        model = model()
+    if isinstance(model, str):
+        model = None if model == "auto" else family_named(model)()
+    if model is not None and not isinstance(model, Family):
+        raise InputError(f"The model must be a family such as dynid.ARX(), or its name, not {model!r}.")
+    if start is None:
+        return [model] if model else [family() for family in FAMILIES.values()]
+    if not isinstance(start, Model):
+        raise InputError(f"start must be a fitted model, not a {type(start).__name__}. Open a file with dynid.load.")
+    if (start.inputs, start.outputs) != (data.input_names, data.output_names):
+        raise InputError(f"The start ({start!r}) has other signals than the record ({data!r}). Give both the same.")
+    if model is not None and not model.allows(start):
+        raise InputError(f"The start ({start!r}) is not a {model!r}. Leave out one of the two.")
+    return [model or family_named(start.family)()]
+
+
+def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task, tuple[str, ...]]:
+    """All the rows, judged by themselves."""
+    if hold not in ("zero", "linear"):
+        raise InputError(f"The hold must be 'zero' or 'linear', not {hold!r}.")
+    columns = Columns.of(data) if start is None else Columns.of(start.columns.arrange(data)[0])
+    given = columns.arrange(data)[1]
+    experiments, notes = split_at_gaps(given, columns.dt), data.notes
+    if len(experiments) > len(given):
+        notes += (f"Long gaps in the inputs split the record into {len(experiments)} experiments.",)
+    if missing := sum(int(np.isnan(run.inputs).sum()) for run in experiments):
+        notes += (f"{missing} missing input values were bridged by the {hold} hold.",)
+    inputs = start.stage.inputs if start else Scaling.of(np.concatenate([run.inputs for run in given]))
+    outputs = start.stage.outputs if start else Scaling.of(np.concatenate([run.outputs for run in given]))
+    judge = judge_on(experiments, outputs, held_out=False)
+    if judge is None:
+        raise InputError("Too few rows: no experiment has two rows with a measured output. Check the experiment column.")
+    return Task(experiments, columns, inputs, outputs, judge, hold, whole_number(seed, "The seed", 0)), notes
+
+
+def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
+    """The task to search on, and what its judge sees."""
+    if validation is not None:
+        given = [dataclasses.replace(run, name="the validation record") for run in whole.columns.arrange(validation)[1]]
+        judge = judge_on(split_at_gaps(given, whole.columns.dt), whole.outputs, held_out=True)
+        if judge is None:
+            raise InputError(f"The validation record has no measured {', '.join(whole.columns.outputs)} to score on. Add them.")
+        return dataclasses.replace(whole, judge=judge), "validation"
+    if split := hold_out(whole.experiments, whole.inputs, whole.outputs):
+        return dataclasses.replace(whole, experiments=split[0], judge=split[1]), "held-out"
+    return whole, "training"
+
+
+def _search(families: list[Family], task: Task, start: Model | None, report: Callable[..., None]) -> dict[Fit, Family]:
+    """The best candidate of each family that can be fitted to this record."""
+    fits: dict[Fit, Family] = {}
+    refusals: list[Exception] = []
+    for done, family in enumerate(families):
+        if fits and (min(map(task.judge.error, fits)) < _SOLVED and task.columns.inputs or not family.worth_trying(task)):
+            continue
+        reporting = dataclasses.replace(task, report=functools.partial(report, done=done))
+        try:
+            fits[family.refine(start, reporting) if start else family.search(reporting)] = family
+        except (InputError, ComputationError) as refusal:
+            refusals.append(refusal)
+    if not fits:
+        raise refusals[0]
+    return fits
+
+
+def _score(judge: Judge, fit: Fit, horizon: int | None) -> Score | None:
+    errors = judge.residuals(fit.model, horizon)
+    if np.isinf(errors).any():
+        return None
+    return Score.of(errors * judge.units.scale, fit.model.outputs, judge.units.scale, horizon)

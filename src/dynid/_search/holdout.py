@@ -1,0 +1,76 @@
+"""Setting rows aside to judge models on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dynid._data.data import Experiment
+from dynid._dynamics.scaling import Scaling
+from dynid._families.judge import Judge
+
+_SHARE = 4
+"""One row or experiment in this many is held out."""
+_MIN_ROWS = 40
+_MAX_WARMUP = 2000
+_LONG_GAP = 20
+
+
+def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experiment]:
+    """Cut experiments where an input is unknown for long, since what happened there cannot be simulated."""
+    pieces = []
+    for run in experiments:
+        lost = np.zeros(len(run), bool)
+        breaks = set[int]()
+        for values in run.inputs.T:
+            known = np.flatnonzero(~np.isnan(values))
+            times = np.concatenate([run.time[:1], run.time[known], run.time[-1:]])
+            rows = np.concatenate([[-1], known, [len(run)]])
+            usual = np.median(np.diff(run.time[known])) if len(known) > 1 else np.inf
+            for gap in np.flatnonzero(np.diff(times) > _LONG_GAP * max(usual, dt)):
+                lost[rows[gap] + 1 : rows[gap + 1]] = True
+                breaks |= {rows[gap] + 1, rows[gap + 1]}
+        edges = sorted({0, len(run), *breaks})
+        pieces += [run.rows(first, last) for first, last in zip(edges, edges[1:], strict=False) if not lost[first]]
+    return [piece for piece in pieces if len(piece) > 1 and not np.isnan(piece.outputs).all()]
+
+
+def _measured_rows(run: Experiment) -> np.ndarray:
+    return np.flatnonzero(~np.isnan(run.outputs).all(axis=1))
+
+
+def judge_on(experiments: Sequence[Experiment], units: Scaling, *, held_out: bool) -> Judge | None:
+    """A judge that warms up on the first rows of each experiment. None if no measured row is left to score."""
+    runs, warmups = [], []
+    for run in experiments:
+        measured = _measured_rows(run)
+        if len(measured) > 1:
+            count = min(max(50, len(measured) // 20), max(len(measured) // 4, 1), _MAX_WARMUP)
+            runs.append(run.rows(0, measured[-1] + 1))
+            warmups.append(int(measured[count - 1]) + 1)
+    return Judge(runs, warmups, units, held_out) if runs else None
+
+
+def hold_out(experiments: Sequence[Experiment], inputs: Scaling, outputs: Scaling) -> tuple[list[Experiment], Judge] | None:
+    """Whole experiments if there are enough, else the end of each. None if the rest would not represent the record."""
+    if len(experiments) >= _SHARE:
+        held = experiments[_SHARE // 2 :: _SHARE]
+        train, judge = [run for run in experiments if run not in held], judge_on(held, outputs, held_out=True)
+    else:
+        train, ends, warmups = [], [], []
+        for run in experiments:
+            measured = _measured_rows(run)
+            if len(measured) < _MIN_ROWS:
+                train.append(run)
+                continue
+            cut = int(measured[-(len(measured) // _SHARE)])
+            # The warm-up lies in the training rows, so every held-out row is scored.
+            first = int(measured[measured < cut][-min(max(128, len(measured) // 10), _MAX_WARMUP) :][0])
+            train.append(run.rows(0, cut))
+            ends.append(run.rows(first, measured[-1] + 1))
+            warmups.append(cut - first)
+        judge = Judge(ends, warmups, outputs) if ends else None
+    if judge is None or any(np.isnan(run.inputs).all(axis=0).any() for run in [*train, *judge.experiments]):
+        return None
+    signals = np.concatenate([np.hstack([inputs.standardise(r.inputs), outputs.standardise(r.outputs)]) for r in train])
+    moving = np.fmax.reduce(signals) - np.fmin.reduce(signals) > 0.3
+    return (train, judge) if moving.all() else None

@@ -1,0 +1,78 @@
+"""What a fit returns."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from dynid._assessment.verdict import Verdict, state_verdicts
+from dynid._model.model import Model
+from dynid._model.score import Score
+from dynid._solvers.loop import Status
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """A fitted model, and what is known of its quality.
+
+    Attributes
+    ----------
+    status
+        Why the last refinement stopped.
+    score, scored_on
+        The error on the ``"validation"`` record, on ``"held-out"`` rows before the model was refitted on all of
+        them, or on the ``"training"`` rows of a record too short to spare any. None if that run diverged.
+    verdict, reason
+        ``good``, ``weak`` or ``unsupported``, and why.
+    ranking
+        The best candidate of each family that was tried, with its score, best first.
+    parameters
+        Named physical parameters. Black-box families have none.
+    notes
+        What was assumed, or done to the data.
+    """
+
+    model: Model
+    status: Status
+    iterations: int
+    score: Score | None
+    scored_on: str
+    verdict: Verdict
+    reason: str
+    ranking: tuple[tuple[Model, Score | None], ...]
+    notes: tuple[str, ...] = ()
+    parameters: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def states(self) -> dict[str, str]:
+        """For each state, ``measured``, or ``arbitrary`` if any other coordinates would fit as well."""
+        return state_verdicts(self.model)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result without its model's numbers, as JSON can hold it."""
+        return {
+            "model": self.model.family,
+            "settings": self.model.settings,
+            "status": str(self.status),
+            "iterations": self.iterations,
+            "score": self.score and self.score.to_dict() | {"on": self.scored_on},
+            "verdict": self.verdict,
+            "reason": self.reason,
+            "parameters": self.parameters,
+            "states": self.states,
+            "ranking": [{"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking],
+            "notes": list(self.notes),
+        }
+
+    def __repr__(self) -> str:
+        lines = [
+            ("Model", repr(self.model)),
+            (self.scored_on.capitalize(), str(self.score or "the run diverged")),
+            ("Verdict", f"{self.verdict}: {self.reason}"),
+            ("Status", f"{self.status}: {self.status.reason}"),
+        ]
+        if self.model.dt is None:
+            lines.append(("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items())))
+        if len(self.ranking) > 1:
+            errors = [f"{model.family} {f'{100 * score.relative:.3g}%' if score else 'diverged'}" for model, score in self.ranking]
+            lines.append(("Compared", ", ".join(errors)))
+        lines += [("Note", note) for note in self.notes]
+        return "\n".join(f"{label:<11}{text}" for label, text in lines)
