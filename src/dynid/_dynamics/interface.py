@@ -76,6 +76,11 @@ class Dynamics(ABC):
         """The vector field of a continuous-time model."""
         raise TypeError(f"{type(self).__name__} is a discrete-time form")
 
+    @property
+    def common_size(self) -> tuple[int, int]:
+        """The states and inputs to which a search pads these dynamics."""
+        return self.states, self.inputs
+
     def resized(self, states: int, inputs: int) -> Self:
         """The same dynamics with idle states and inputs added at the end, or with such ones removed.
 
@@ -104,7 +109,9 @@ class Dynamics(ABC):
 
     @property
     def blocks(self) -> dict[str, Array]:
-        """`theta` by name."""
+        """`theta` by name. While being differentiated, it already is."""
+        if isinstance(self.theta, dict):
+            return self.theta
         found, start = {}, 0
         for name, shape in self.layout.items():
             size = math.prod(shape)
@@ -129,7 +136,7 @@ class Dynamics(ABC):
 
 def padded_size(size: int) -> int:
     """The common size to which a search pads `size`."""
-    return next((common for common in (0, 8, 24) if size <= common), -(-size // 32) * 32)
+    return next((common for common in (0, 4, 8, 16) if size <= common), -(-size // 16) * 16)
 
 
 def regrouped(array: Floats, axis: int, old: tuple[int, ...], new: tuple[int, ...]) -> Floats:

@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.experimental.xla_metadata import set_xla_metadata
 from threadpoolctl import ThreadpoolController
 
 from dynid._dynamics.interface import Array, Dynamics, over_rows
@@ -19,6 +20,7 @@ BATCH = 256
 """Rows evaluated side by side."""
 CHUNK = 512
 """Rows evaluated one after another."""
+FUSED_PARAMETERS = 1000
 
 
 @functools.cache
@@ -62,14 +64,16 @@ def _batched(function: Callable[[Dynamics, Array, Array], Array]) -> Callable[[D
     return functools.wraps(function)(run)
 
 
-def response_jacobians(dynamics: Dynamics, x: Array, drive: Array) -> tuple[tuple[Array, Array], Array]:
-    """The derivatives of one response by the state and by `theta`, and the response."""
+def response_jacobians(dynamics: Dynamics, x: Array, drive: Array) -> tuple[list[Array], Array]:
+    """The derivatives of one response by the state and by each block of `theta`, and the response."""
 
-    def twice(x: Array, theta: Array) -> tuple[Array, Array]:
-        response = dynamics.with_theta(theta).respond(x, drive)
+    def twice(x: Array, blocks: dict[str, Array]) -> tuple[Array, Array]:
+        response = dynamics.with_theta(blocks).respond(x, drive)
         return response, response
 
-    return jax.jacrev(twice, (0, 1), has_aux=True)(x, dynamics.theta)
+    # By blocks: through the flat vector, each block's derivative would be padded to full length and summed.
+    (by_state, by_block), response = jax.jacrev(twice, (0, 1), has_aux=True)(x, dynamics.blocks)
+    return [by_state, *(by_block[name].reshape(len(response), -1) for name in dynamics.layout)], response
 
 
 @_batched
@@ -81,8 +85,8 @@ def respond_each(dynamics: Dynamics, x: Array, drive: Array) -> Array:
 @_batched
 def linearise_each(dynamics: Dynamics, x: Array, drive: Array) -> Array:
     """For each row the matrix ``[by state, by theta, response]``."""
-    (by_state, by_theta), response = response_jacobians(dynamics, x, drive)
-    return jax.lax.concatenate([by_state, by_theta, response[:, None]], 1)
+    jacobians, response = response_jacobians(dynamics, x, drive)
+    return jax.lax.concatenate([*jacobians, response[:, None]], 1)
 
 
 @_batched
@@ -104,6 +108,19 @@ def advance_each(dynamics: Dynamics, x: Floats, drive: Floats) -> tuple[Floats, 
     return route_each(dynamics, respond_each(dynamics, x, drive), x)
 
 
+def fused_scan(dynamics: Dynamics, row: Callable[[Any, Any], Any], carry: Any, rows: Any) -> Any:
+    """`jax.lax.scan` over a small model, compiled for the CPU as one piece of machine code.
+
+    XLA does that by itself only for the smallest loops, and interprets the others at four times the cost. Its own
+    switch is a process-wide flag, which a library must not set, so this marks the call as XLA would have. It cannot
+    compile library calls this way, so `row` must hold no matrix product, and large models take the plain scan.
+    """
+    if len(dynamics.theta) > FUSED_PARAMETERS:
+        return jax.lax.scan(row, carry, rows)
+    result = jax.jit(functools.partial(jax.lax.scan, row))(carry, rows)
+    return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+
 @jax.jit
 def roll_chunk(dynamics: Dynamics, x: Array, drive: Array, restart: Array, start: Array) -> Any:
     """Run one chunk freely, jumping to `start` on rows marked `restart`. Returns the last state, and (x, y)."""
@@ -113,7 +130,7 @@ def roll_chunk(dynamics: Dynamics, x: Array, drive: Array, restart: Array, start
         following, y = dynamics.advance(x, given[0])
         return following, (x, y)
 
-    return jax.lax.scan(row, x, (drive, restart, start))
+    return fused_scan(dynamics, row, x, (drive, restart, start))
 
 
 def roll(dynamics: Dynamics, x: Floats, drive: Floats) -> tuple[Floats, Floats]:

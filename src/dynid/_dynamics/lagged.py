@@ -6,7 +6,7 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
-from dynid._dynamics.interface import Array, Dynamics, Layout, apply, form, regrouped
+from dynid._dynamics.interface import Array, Dynamics, Layout, apply, form, padded_size, regrouped
 from dynid._dynamics.network import network, network_layout
 
 
@@ -34,6 +34,11 @@ class Lagged(Dynamics):
     @property
     def state_outputs(self) -> list[tuple[int, int] | None]:
         return [(state % self.outputs, 1 + state // self.outputs) for state in range(self.states)]
+
+    @property
+    def common_size(self) -> tuple[int, int]:
+        size = padded_size(max(self.states, self.inputs, 8))
+        return size, size if self.inputs else 0
 
     def resized(self, states: int, inputs: int) -> Self:
         blocks = self.blocks

@@ -6,7 +6,7 @@ from typing import Self
 import jax.numpy as jnp
 import numpy as np
 
-from dynid._dynamics.interface import Array, Dynamics, Layout, apply, form, regrouped
+from dynid._dynamics.interface import Array, Dynamics, Layout, apply, form, padded_size, regrouped
 
 
 @form
@@ -25,6 +25,10 @@ class Linear(Dynamics):
     @property
     def wiring(self) -> tuple[slice, ...]:
         return slice(0, self.states), slice(self.states, self.states + self.outputs)
+
+    @property
+    def common_size(self) -> tuple[int, int]:
+        return padded_size(self.states), self.inputs
 
     def resized(self, states: int, inputs: int) -> Self:
         blocks, rows = self.blocks, ((self.states, self.outputs), (states, self.outputs))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dynid._dynamics.interface import Dynamics, padded_size, regrouped
+from dynid._dynamics.interface import Dynamics, regrouped
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.stage import InputStage, Track
 from dynid._families.family import Task
@@ -76,7 +76,7 @@ class FreeRun:
         tuned: Booleans | bool = False,
     ) -> Self:
         size = dynamics.states, dynamics.inputs
-        common = size if sum(map(len, tracks)) > _PADDED_ROWS else (padded_size(size[0]), padded_size(size[1]))
+        common = size if sum(map(len, tracks)) > _PADDED_ROWS else dynamics.common_size
 
         def spread_out(values: Any) -> Floats:
             return dynamics.with_theta(np.broadcast_to(values, dynamics.theta.shape)).resized(*common).theta

@@ -20,7 +20,7 @@ EXACT = 1e-7
 """Errors below this share of the spread are all alike."""
 _BLOCKS = 12
 _PREDICTED_ROWS = 2000
-_TIE = 1.03
+_TIE = 1.08
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,7 +18,6 @@ from dynid._families.arx import equation_noise, lagged_run, regress, stabilised
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, with_starts
 from dynid._families.judge import Fit
-from dynid._dynamics.interface import padded_size
 from dynid._families.lags import GivenLags, Lags, PerInput, Regressors, delay_choices, likeliest_lags
 from dynid._families.products import products, select_products
 from dynid._families.sizes import MAX_LAGS, MAX_WIDTH, SEARCH_ROWS, check_parameters, check_size
@@ -67,12 +66,12 @@ class _Structure:
         return lagged_run(dynamics, self.tracks, self.stage.lead, **_priors(dynamics))
 
     def fit(self, dynamics: Lagged, solution: Solution, share: float = 1.0) -> Fit:
-        common = dynamics.resized(padded_size(dynamics.states), padded_size(dynamics.inputs))
+        common = dynamics.resized(*dynamics.common_size)
         errors = self.table.targets - respond_each(common, *self.padded(common))
         settings = self.lags.settings | ({"kind": "mlp", "width": dynamics.width} if dynamics.width else {"kind": "polynomial", "degree": dynamics.factors.shape[1]})
         noise = equation_noise(dynamics, errors, self.table.x, share)
         model = assemble(self.task, NARX.name, settings, dynamics, self.stage, noise)
-        return Fit(model, np.count_nonzero(dynamics.theta), solution.status, solution.iterations)
+        return Fit(model, int(np.count_nonzero(dynamics.theta)), solution.status, solution.iterations)
 
     def padded(self, common: Lagged) -> tuple[Floats, Floats]:
         x, drive = self.table.x, self.table.drive
@@ -210,7 +209,7 @@ DEBUG = False
 
 def _one_step(structure: _Structure, start: Lagged) -> Lagged:
     """Fit the one-step error, with the feedback of the linear part held."""
-    common = start.resized(padded_size(start.states), padded_size(start.inputs))
+    common = start.resized(*start.common_size)
     held = np.arange(start.states + start.inputs) >= start.states
     free = start.with_theta(start.pack(1.0, linear=held)).resized(common.states, common.inputs).theta > 0
     problem = Regression(common, *structure.padded(common), structure.table.targets)

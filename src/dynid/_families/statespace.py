@@ -118,8 +118,9 @@ class _Delayed:
 
 def _race(runs: Sequence[FreeRun]) -> FreeRun | None:
     """A few steps for each start, and the rest for the leader."""
-    leader = min((run.advanced(4) for run in runs), key=lambda run: run.error, default=None)
-    return leader.advanced(30) if leader is not None and math.isfinite(leader.error) else None
+    runs = sorted((run.advanced(1) for run in runs), key=lambda run: run.error)[:3]
+    leader = min((run.advanced(4, 1e-3) for run in runs), key=lambda run: run.error, default=None)
+    return leader.advanced(20, 1e-3) if leader is not None and math.isfinite(leader.error) else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -150,7 +151,7 @@ class StateSpace(Family):
             raise InputError(f"The focus is 'simulation' or 'prediction', not {self.focus!r}.")
 
     def search(self, task: Task) -> Fit:
-        task, given = task.sampled(SEARCH_ROWS), GivenLags.of(task, None, None, self.delays)
+        task, given = task.sampled(SEARCH_ROWS // 2), GivenLags.of(task, None, None, self.delays)
         signals = len(task.columns.inputs) + len(task.columns.outputs)
         task.require((self.states or 1) * (signals + 1) + 1, f"a state-space model of order {self.states or 1}")
         orders = [self.states] if self.states else [n for n in _ORDERS if n == 1 or 8 * n * signals <= task.measurements]
@@ -177,7 +178,7 @@ class StateSpace(Family):
             plants = [_stabilised(start) for start in starts] + ([_grown(previous, order, view.task.random(order))] if previous else [])
             plant = None if self.focus == "prediction" else _race([view.run(start, plant=True, gain=False) for start in plants])
             if plant is not None:
-                new.append(view.with_gain(plant))
+                new.append(view.fit(plant))
                 previous = plant.dynamics
             if DEBUG: print(view.delays,order,predictor and predictor.error,plant and plant.error,[judge.error(f) for f in new])
             fits += new

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dynid._dynamics.interface import Dynamics, padded_size
+from dynid._dynamics.interface import Dynamics
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import InputStage
@@ -58,7 +58,7 @@ class Parts:
 
     def padded(self) -> tuple[Dynamics, Noise, InputStage]:
         """The model at a common size, for running many candidates on one compiled kernel."""
-        dynamics = self.dynamics.resized(padded_size(self.dynamics.states), padded_size(self.dynamics.inputs))
+        dynamics = self.dynamics.resized(*self.dynamics.common_size)
         idle = ((0, 0),) * (dynamics.inputs - self.dynamics.inputs)
         return dynamics, self.noise.resized(dynamics.states), self.stage.with_taps(self.stage.taps + idle)
 

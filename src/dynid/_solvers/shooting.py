@@ -2,37 +2,18 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from dynid._dynamics.interface import Array, Dynamics, over_rows
-from dynid._dynamics.kernels import CHUNK, padded, response_jacobians, roll_chunk
+from dynid._dynamics.interface import Dynamics
+from dynid._dynamics.kernels import CHUNK, padded, roll_chunk
 from dynid._dynamics.stage import Track
 from dynid._solvers.loop import Problem
 from dynid._solvers.misfit import Misfit
 from dynid._solvers.normal import Normal
+from dynid._solvers.sensitivities import kernel_for
 from dynid._solvers.unknowns import Point
 from dynid._types import Floats
-
-
-@jax.jit
-def _sensitivities(dynamics: Dynamics, carried: Array, x: Array, drive: Array, restart: Array) -> Any:
-    """Carry ``S <- A S + B`` through one chunk, and return the outputs' Jacobian.
-
-    The columns are the start of the present experiment, then `theta`.
-    """
-    (by_state, by_theta), _ = over_rows(response_jacobians, dynamics, x, drive)
-    direct = jnp.concatenate([jnp.zeros_like(by_state), by_theta], axis=2)
-    fresh = jnp.eye(*carried.shape)
-
-    def row(carried: Array, given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        carried = jax.lax.select(given[2], fresh, carried)
-        return dynamics.route(given[0] @ carried + given[1], carried)
-
-    return jax.lax.scan(row, carried, (by_state, direct, restart))
 
 
 class Shooting(Problem):
@@ -59,6 +40,7 @@ class Shooting(Problem):
         size = -(-self.rows // CHUNK) * CHUNK
         self.drive = padded(np.concatenate([track.drive for track in tracks]), size)
         self.measured = np.concatenate([track.outputs for track in tracks])
+        self.complete = not np.isnan(self.measured).any()
         self.firsts = np.cumsum([0, *lengths[:-1]])
         self.restart = np.zeros(size, bool)
         self.restart[self.firsts] = True
@@ -87,10 +69,10 @@ class Shooting(Problem):
     def _jacobians(self, point: Point, states: Floats) -> Iterator[tuple[slice, Floats]]:
         """Each chunk's Jacobian, handed over one chunk late so that XLA computes the next meanwhile."""
         dynamics = self.dynamics.with_theta(point.theta)
-        carried, waiting = np.zeros((dynamics.states, dynamics.states + len(point.theta))), None
+        (kernel, carried), waiting = kernel_for(dynamics, self.complete), None
         for rows in self._chunks():
             x = padded(states[rows], CHUNK)
-            carried, jacobian = _sensitivities(dynamics, carried, x, self.drive[rows], self.restart[rows])
+            carried, jacobian = kernel(dynamics, carried, x, self.drive[rows], self.restart[rows])
             if waiting is not None:
                 yield waiting[0], np.asarray(waiting[1])
             waiting = rows, jacobian
