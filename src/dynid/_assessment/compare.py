@@ -9,7 +9,9 @@ from dynid._model.model import Model
 from dynid._model.score import Score
 
 
-def compare(models: Sequence[Model], data: Any, *, warmup: int | None = None, horizon: int | None = None) -> list[Score | DivergenceError]:
+def compare(
+    models: Sequence[Model], data: Any, *, warmup: int | None = None, horizon: int | None = None
+) -> list[Score | DivergenceError]:
     """Each model's score on the same rows of `data`, or the error that says where it diverged.
 
     The runs are free unless a `horizon` is given. The default `warmup` is the longest that any model asks for.
@@ -21,11 +23,17 @@ def compare(models: Sequence[Model], data: Any, *, warmup: int | None = None, ho
     scores: list[Score | DivergenceError] = []
     for model in models:
         try:
-            run = model.simulate(data, warmup=warmup) if horizon is None else model.predict(data, horizon=horizon, warmup=warmup or None)
+            run = (
+                model.simulate(data, warmup=warmup)
+                if horizon is None
+                else model.predict(data, horizon=horizon, warmup=warmup or None)
+            )
         except DivergenceError as error:
             scores.append(error)
             continue
         if run.score is None:
-            raise InputError(f"The record has no values of {', '.join(model.outputs)} after the warm-up to compare with. Add them.")
+            raise InputError(
+                f"The record has no values of {', '.join(model.outputs)} after the warm-up to compare with. Add them."
+            )
         scores.append(run.score)
     return scores

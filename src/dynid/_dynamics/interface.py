@@ -26,7 +26,9 @@ def form(cls: type[FormT]) -> type[FormT]:
     cls = dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls)
     fields = dataclasses.fields(cls)
     arrays = [field.name for field in fields if field.type is Array]
-    jax.tree_util.register_dataclass(cls, arrays, [field.name for field in fields if field.name not in arrays])
+    jax.tree_util.register_dataclass(
+        cls, arrays, [field.name for field in fields if field.name not in arrays]
+    )
     return cls
 
 
@@ -160,7 +162,9 @@ def apply(matrix: Array, vector: Array) -> Array:
     return matrix @ vector if _SIDE_BY_SIDE.get() else jax.lax.reduce_sum(matrix * vector[None, :], (1,))
 
 
-def over_rows(function: Callable[[Dynamics, Array, Array], Any], dynamics: Dynamics, x: Array, drive: Array) -> Any:
+def over_rows(
+    function: Callable[[Dynamics, Array, Array], Any], dynamics: Dynamics, x: Array, drive: Array
+) -> Any:
     """`function` mapped over the rows of `x` and `drive`."""
     token = _SIDE_BY_SIDE.set(True)
     try:

@@ -50,13 +50,17 @@ def padded(rows: Array, size: int) -> Array:
     return result
 
 
-def _batched(function: Callable[[Dynamics, Array, Array], Array]) -> Callable[[Dynamics, Floats, Floats], Floats]:
+def _batched(
+    function: Callable[[Dynamics, Array, Array], Array],
+) -> Callable[[Dynamics, Floats, Floats], Floats]:
     kernel = jax.jit(functools.partial(over_rows, function))
 
     def run(dynamics: Dynamics, x: Floats, drive: Floats) -> Floats:
         # All blocks are dispatched before any is read, so that XLA works while Python prepares the next.
         blocks = [
-            kernel(dynamics, padded(x[start : start + BATCH], BATCH), padded(drive[start : start + BATCH], BATCH))
+            kernel(
+                dynamics, padded(x[start : start + BATCH], BATCH), padded(drive[start : start + BATCH], BATCH)
+            )
             for start in range(0, len(x), BATCH)
         ]
         return (np.asarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks))[: len(x)]
@@ -98,7 +102,10 @@ def derivative_each(dynamics: Dynamics, x: Array, u: Array) -> Array:
 def route_each(dynamics: Dynamics, response: Floats, x: Floats) -> tuple[Floats, Floats]:
     """`Dynamics.route` for each row, in NumPy."""
     size = response.shape[1]
-    pieces = [x[:, part.start - size : part.stop - size] if part.start >= size else response[:, part] for part in dynamics.wiring]
+    pieces = [
+        x[:, part.start - size : part.stop - size] if part.start >= size else response[:, part]
+        for part in dynamics.wiring
+    ]
     following, outputs = pieces[:-1], pieces[-1]
     return following[0] if len(following) == 1 else np.concatenate(following, axis=1), outputs
 

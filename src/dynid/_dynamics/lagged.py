@@ -14,10 +14,12 @@ from dynid._dynamics.network import network, network_layout
 class Lagged(Dynamics):
     """``y[k] = network([x[k], u])`` with ``x[k] = [y[k-1], y[k-2], ...]``. With no `width` it is ARX.
 
-    Past inputs are not states: the input stage supplies them.
+    Past inputs are not states: the input stage supplies them. If there are `limits`, their two rows are the
+    levels at which each output saturates.
     """
 
     width: int = 0
+    limits: Array = None
 
     @property
     def layout(self) -> Layout:
@@ -25,7 +27,7 @@ class Lagged(Dynamics):
 
     @property
     def linear(self) -> bool:
-        return self.width == 0
+        return self.width == 0 and self.limits is None
 
     @property
     def wiring(self) -> tuple[slice, ...]:
@@ -47,7 +49,11 @@ class Lagged(Dynamics):
         return dataclasses.replace(self, states=states, inputs=inputs, theta=None).with_blocks(**blocks)
 
     def respond(self, x: Array, drive: Array) -> Array:
-        return network(self.blocks, jnp.concatenate([x, drive]))
+        y = self._unlimited(jnp.concatenate([x, drive]))
+        return y if self.limits is None else jnp.clip(y, self.limits[0], self.limits[1])
+
+    def _unlimited(self, z: Array) -> Array:
+        return network(self.blocks, z)
 
 
 @form
@@ -77,8 +83,8 @@ class Polynomial(Lagged):
         resized = super().resized(states, inputs)
         return dataclasses.replace(resized, factors=renumbered[self.factors], lower=lower, upper=upper)
 
-    def respond(self, x: Array, drive: Array) -> Array:
-        blocks, z = self.blocks, jnp.concatenate([x, drive])
+    def _unlimited(self, z: Array) -> Array:
+        blocks = self.blocks
         padded = jnp.append(jnp.clip(z, self.lower, self.upper), 1.0)
         terms = padded[self.factors[:, 0]]
         for column in range(1, self.factors.shape[1]):

@@ -48,9 +48,13 @@ class Attempt:
     def misfit(self) -> float:
         """The root mean square distance of the trajectory from the data."""
         outputs = self.problem.residuals(self.solution.point)[0]
-        return math.sqrt(self.problem.misfit.weigh(outputs, self.problem.measured)[2] / self.problem.measurements)
+        return math.sqrt(
+            self.problem.misfit.weigh(outputs, self.problem.measured)[2] / self.problem.measurements
+        )
 
-    def advanced(self, stiffness: float, iterations: int, tolerance: float = 1e-3, target: float = 0.0) -> Self:
+    def advanced(
+        self, stiffness: float, iterations: int, tolerance: float = 1e-3, target: float = 0.0
+    ) -> Self:
         """Fit at `stiffness` until the noise estimate settles within `tolerance` or falls below `target`."""
         attempt = self
         for _ in range(-(-iterations // _ROUND)):
@@ -60,7 +64,9 @@ class Attempt:
             if settled or attempt.variance <= max(target, NOISE_FLOOR) ** 2:
                 status = Status.CONVERGED if status is Status.ITERATION_LIMIT else status
                 return attempt.replace(solution=dataclasses.replace(attempt.solution, status=status))
-            if status is Status.DIVERGED or (status is not Status.ITERATION_LIMIT and attempt.variance > 0.5 * earlier.variance):
+            if status is Status.DIVERGED or (
+                status is not Status.ITERATION_LIMIT and attempt.variance > 0.5 * earlier.variance
+            ):
                 break
         return attempt
 
@@ -70,7 +76,14 @@ class Attempt:
         count = problem.measurements
         damping = min(self.solution.damping, 1.0) * max(stiffness / self.problem.stiffness, 1.0)
         start = dataclasses.replace(self.solution, damping=damping, slow_steps=0)
-        solution = solve(problem, start, prior, iterations=iterations, tolerance=tolerance, floor=count * NOISE_FLOOR**2 / 100)
+        solution = solve(
+            problem,
+            start,
+            prior,
+            iterations=iterations,
+            tolerance=tolerance,
+            floor=count * NOISE_FLOOR**2 / 100,
+        )
         if solution.status is Status.DIVERGED:
             return self.replace(solution=solution, loss=math.inf)
         theta, local = solution.point.theta, curvature(problem, solution.point, prior)
@@ -86,10 +99,15 @@ class Attempt:
             - problem.log_defect_weight()
             - starts.size * math.log(problem.start_penalty)
         )
-        spreads = self.spreads
-        if self.tuned.any():
-            spreads = np.where(self.tuned, np.clip(local.weight_variance(theta, self.tuned), 1e-6, 1e2), spreads)
-        return self.replace(problem=problem, solution=solution, spreads=spreads, variance=variance, loss=loss, determined=determined)
+        spreads = local.retuned(self.spreads, theta, self.tuned)
+        return self.replace(
+            problem=problem,
+            solution=solution,
+            spreads=spreads,
+            variance=variance,
+            loss=loss,
+            determined=determined,
+        )
 
     def replace(self, **changes: object) -> Self:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]

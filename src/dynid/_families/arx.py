@@ -14,7 +14,16 @@ from dynid._dynamics.stage import Track
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, spectral_radius, trimmed, with_starts
 from dynid._families.judge import Fit
-from dynid._families.lags import GivenLags, Lags, PerInput, Regressors, delay_choices, filled, likeliest_lags, past
+from dynid._families.lags import (
+    GivenLags,
+    Lags,
+    PerInput,
+    Regressors,
+    delay_choices,
+    filled,
+    likeliest_lags,
+    past,
+)
 from dynid._families.sizes import MAX_LAGS, SEARCH_ROWS, check_parameters, check_size
 from dynid._model.model import Model
 from dynid._solvers.loop import Status
@@ -57,7 +66,12 @@ class ARX(Family):
         likeliest = likeliest_lags(task, given)
         signals = len(task.columns.inputs) + len(task.columns.outputs)
         most = max(min(task.rows // (8 * signals), max(_MAX_BUFFER // len(task.columns.outputs), 4)), 1)
-        rivals = [given.of_order(order, delays) for order in _ORDERS if order <= most for delays in delay_choices(likeliest, given)]
+        rivals = [
+            given.of_order(order, delays)
+            for order in _ORDERS
+            if order <= most
+            for delays in delay_choices(likeliest, given)
+        ]
         fits = [self._fit(task, likeliest)]
         for lags in dict.fromkeys(rivals):
             with contextlib.suppress(TooFewRows):
@@ -82,7 +96,12 @@ class ARX(Family):
             if np.isfinite(run.error):
                 dynamics, status, iterations = run.dynamics, run.solution.status, run.solution.iterations
                 noise = equation_noise(dynamics, run.errors, run.states, 1e-2)
-        return Fit(assemble(task, self.name, lags.settings, dynamics, stage, noise), len(dynamics.theta), status, iterations)
+        return Fit(
+            assemble(task, self.name, lags.settings, dynamics, stage, noise),
+            len(dynamics.theta),
+            status,
+            iterations,
+        )
 
 
 def regress(table: Regressors) -> Lagged:
@@ -124,9 +143,13 @@ def stabilised(dynamics: Lagged) -> Lagged:
     return dynamics.with_blocks(linear=linear)
 
 
-def lagged_run(dynamics: Lagged, tracks: Sequence[Track], lead: int, free: Floats, **priors: Floats) -> FreeRun:
+def lagged_run(
+    dynamics: Lagged, tracks: Sequence[Track], lead: int, free: Floats, **priors: Floats
+) -> FreeRun:
     """A free run that starts from the measured lags."""
     lags = dynamics.states // dynamics.outputs
     first = max(lags, lead)
-    starts = np.array([past(filled(track.outputs)[: first + 1], lags)[first] for track in tracks if len(track) > first])
+    starts = np.array(
+        [past(filled(track.outputs)[: first + 1], lags)[first] for track in tracks if len(track) > first]
+    )
     return FreeRun.of(dynamics, trimmed(tracks, first), starts, free, radius=feedback_radius, **priors)

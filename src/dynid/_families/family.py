@@ -29,6 +29,8 @@ class Task:
     hold: Hold = "zero"
     seed: int = 0
     report: Callable[[str], None] = lambda _: None
+    rotations: Sequence["Task"] = ()
+    """For a short record, the same task with other parts held out."""
 
     @property
     def rows(self) -> int:
@@ -86,8 +88,14 @@ class Family(ABC):
 
     def allows(self, model: Model) -> bool:
         """Whether `model` is of this family and has the sizes that were given."""
-        given = {name: value for name, value in vars(self).items() if isinstance(value, int) and name in model.settings}
-        return model.family == self.name and all(np.all(np.equal(model.settings[name], value)) for name, value in given.items())
+        given = {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, int) and name in model.settings
+        }
+        return model.family == self.name and all(
+            np.all(np.equal(model.settings[name], value)) for name, value in given.items()
+        )
 
     @abstractmethod
     def search(self, task: Task) -> Fit:

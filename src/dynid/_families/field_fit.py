@@ -37,7 +37,13 @@ class FieldFit:
 
     @classmethod
     def from_guess(
-        cls, record: FieldRecord, field: NeuralField, guess: Guess, *, chained: bool, random: np.random.Generator
+        cls,
+        record: FieldRecord,
+        field: NeuralField,
+        guess: Guess,
+        *,
+        chained: bool,
+        random: np.random.Generator,
     ) -> Self:
         """Start from the linear field that fits the guessed states. If `chained`, they stay derivatives."""
         x, n = np.concatenate([curve.values for curve in guess.curves]), field.states
@@ -45,7 +51,9 @@ class FieldFit:
         slopes = np.concatenate([curve.slopes().values for curve in guess.curves])
         regressors = np.column_stack([arguments, np.ones(len(x))])
         # A little ridge keeps the start sane where the guessed states are nearly dependent.
-        affine = least_squares(regressors.T @ regressors + 1e-4 * len(x) * np.eye(regressors.shape[1]), regressors.T @ slopes).T
+        affine = least_squares(
+            regressors.T @ regressors + 1e-4 * len(x) * np.eye(regressors.shape[1]), regressors.T @ slopes
+        ).T
         for state, (child, rate) in guess.chain.items() if chained else ():
             affine[state] = rate * np.eye(affine.shape[1])[child]
         layer = random_layer(arguments, field.width, random)
@@ -53,10 +61,15 @@ class FieldFit:
         return cls.from_paths(record, field, guess.curves)
 
     @classmethod
-    def from_paths(cls, record: FieldRecord, field: NeuralField, paths: Sequence[Curves], variance: float = 1e-3) -> Self:
+    def from_paths(
+        cls, record: FieldRecord, field: NeuralField, paths: Sequence[Curves], variance: float = 1e-3
+    ) -> Self:
         blocks = field.blocks
         # A state that is the integral of one other, and of nothing else, is a link of a chain and stays one.
-        learned = np.count_nonzero(np.hstack([blocks["linear"], blocks["bias"][:, None], blocks["outer"]]), axis=1) != 1
+        learned = (
+            np.count_nonzero(np.hstack([blocks["linear"], blocks["bias"][:, None], blocks["outer"]]), axis=1)
+            != 1
+        )
         rows = learned[:, None]
         outer = blocks["outer"][learned]
         problem = record.problem(field)
@@ -103,7 +116,9 @@ class FieldFit:
     def widened(self, width: int, random: np.random.Generator) -> Self:
         """The same field with idle units added."""
         field, blocks = self.field, self.field.blocks
-        x = np.concatenate([path.at(curve.knots) for path, curve in zip(self.paths, self.record.curves, strict=True)])
+        x = np.concatenate(
+            [path.at(curve.knots) for path, curve in zip(self.paths, self.record.curves, strict=True)]
+        )
         added = random_layer(_arguments(field, x, self.record.knot_inputs), width - field.width, random)
         blocks |= {name: np.concatenate([blocks[name], block]) for name, block in added.items()}
         blocks["outer"] = np.pad(blocks["outer"], [(0, 0), (0, width - field.width)])
@@ -149,14 +164,19 @@ class FieldFit:
         first, last = drive[:, :inputs], drive[:, inputs:-1]
         middle, half = (first + last) / 2, drive[:, -1:] / 2
         halfway = advance_each(field, x, np.hstack([first, middle, half]))[0]
-        difference = advance_each(field, halfway, np.hstack([middle, last, half]))[0] - advance_each(field, x, drive)[0]
+        difference = (
+            advance_each(field, halfway, np.hstack([middle, last, half]))[0]
+            - advance_each(field, x, drive)[0]
+        )
         return float(np.sqrt(np.mean(difference**2)) / max(drive[:, -1].mean(), 1e-12))
 
     def noise(self, retune: bool) -> Noise:
         """The filter's noise. With `retune`, the likeliest for this field, not the one that it was fitted under."""
         best = self.attempt
         if retune:
-            best = best.replace(free=np.zeros_like(best.free), tuned=np.zeros_like(best.tuned)).advanced(self.stiffness, 2)
+            best = best.replace(free=np.zeros_like(best.free), tuned=np.zeros_like(best.tuned)).advanced(
+                self.stiffness, 2
+            )
             while best.problem.stiffness > 0.05:
                 softer = best.advanced(best.problem.stiffness / 10, 3)
                 if not softer.loss < best.loss - CLEAR_EVIDENCE:
@@ -164,7 +184,9 @@ class FieldFit:
                 best = softer
         field, deviation = self.field, np.sqrt(best.variance)
         process = np.full(field.states, deviation / best.problem.stiffness)
-        return Noise.independent(process, np.full(field.outputs, deviation), self.attempt.solution.point.states)
+        return Noise.independent(
+            process, np.full(field.outputs, deviation), self.attempt.solution.point.states
+        )
 
 
 def _arguments(field: NeuralField, x: Floats, u: Floats) -> Floats:
@@ -181,7 +203,9 @@ def _with_feature_units(field: NeuralField, x: Floats, u: Floats) -> tuple[Neura
     values = arguments[:, arguments.shape[1] - count :]
     for feature, column in zip(field.features, values.T, strict=True):
         if not np.isfinite(column).all():
-            raise InputError(f"The feature '{feature}' is not finite along the record. Change it or leave it out.")
+            raise InputError(
+                f"The feature '{feature}' is not finite along the record. Change it or leave it out."
+            )
     units = np.array([values.mean(axis=0), np.where(values.std(axis=0) > 0, values.std(axis=0), 1.0)])
     values[:] = (values - units[0]) / units[1]
     return dataclasses.replace(field, feature_units=units), arguments

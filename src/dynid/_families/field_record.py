@@ -64,7 +64,10 @@ class FieldRecord:
 
     @functools.cached_property
     def curves(self) -> list[Curves]:
-        return [smoothed(time[track.rows], track.outputs[track.rows]) for time, track in zip(self.times, self.tracks, strict=True)]
+        return [
+            smoothed(time[track.rows], track.outputs[track.rows])
+            for time, track in zip(self.times, self.tracks, strict=True)
+        ]
 
     @functools.cached_property
     def knot_inputs(self) -> Floats:
@@ -86,7 +89,9 @@ class FieldRecord:
         """How many rows could be merged into one without losing the dynamics, if the record is long."""
         rows = sum(map(len, self.experiments))
         shortest = min(map(len, self.experiments))
-        return max(min(int(FINE_STEP * self.time_scale / self.interval), rows // _ENOUGH_ROWS, shortest // 8), 1)
+        return max(
+            min(int(FINE_STEP * self.time_scale / self.interval), rows // _ENOUGH_ROWS, shortest // 8), 1
+        )
 
     def thinned(self) -> "FieldRecord":
         """The record averaged down to the rate that its dynamics need."""
@@ -95,7 +100,9 @@ class FieldRecord:
         step, experiments = self.oversampling * self.interval, []
         for run in self.experiments:
             grid = run.time[0] + step * np.arange(int((run.time[-1] - run.time[0]) / step + 1e-6) + 1)
-            u = np.array([resample_input(run.time, column, grid, step) for column in run.inputs.T]).reshape(-1, len(grid))
+            u = np.array([resample_input(run.time, column, grid, step) for column in run.inputs.T]).reshape(
+                -1, len(grid)
+            )
             y = np.array([resample_output(run.time, column, grid, step) for column in run.outputs.T])
             experiments.append(Experiment(run.name, grid, u.T, y.T))
         return FieldRecord(experiments, dataclasses.replace(self.stage, step=step), step)
@@ -112,7 +119,9 @@ class FieldRecord:
 
     def nodes(self, paths: Sequence[Curves], stride: int) -> Floats:
         """The states of `paths` at the nodes of a problem."""
-        return quantised(np.concatenate([path.at(time[::stride]) for path, time in zip(paths, self.times, strict=True)]))
+        return quantised(
+            np.concatenate([path.at(time[::stride]) for path, time in zip(paths, self.times, strict=True)])
+        )
 
     def paths(self, problem: Trajectory, nodes: Floats) -> list[Curves]:
         parts = np.split(nodes, problem.firsts[1:])

@@ -39,7 +39,11 @@ class _Bounded(Shooting):
     limit: float
 
     def cost(self, point: Point) -> float:
-        return super().cost(point) if self.radius(self.dynamics.with_theta(point.theta)) <= self.limit else math.inf
+        return (
+            super().cost(point)
+            if self.radius(self.dynamics.with_theta(point.theta)) <= self.limit
+            else math.inf
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,13 +86,24 @@ class FreeRun:
             return dynamics.with_theta(np.broadcast_to(values, dynamics.theta.shape)).resized(*common).theta
 
         extra = tracks[0].drive.shape[1] - size[1]
-        wide = [dataclasses.replace(track, drive=regrouped(track.drive, 1, (size[1], extra), (common[1], extra))) for track in tracks]
+        wide = [
+            dataclasses.replace(track, drive=regrouped(track.drive, 1, (size[1], extra), (common[1], extra)))
+            for track in tracks
+        ]
         starts = regrouped(starts, 1, size[:1], common[:1])
         problem = _Bounded(dynamics.resized(*common), wide, starts=starts)
         problem.radius, problem.limit = radius, max(radius(dynamics), 1.0) + 1e-9
         active = spread_out(free) > 0
         solution = Solution(Point(problem.dynamics.theta, starts))
-        return cls(problem, solution, size, active, spread_out(centre), np.where(active, spread_out(spreads), math.inf), spread_out(tuned) > 0)
+        return cls(
+            problem,
+            solution,
+            size,
+            active,
+            spread_out(centre),
+            np.where(active, spread_out(spreads), math.inf),
+            spread_out(tuned) > 0,
+        )
 
     @property
     def dynamics(self) -> Any:
@@ -119,12 +134,16 @@ class FreeRun:
         run = self
         for done in range(0, iterations, _ROUND):
             if not math.isfinite(run.error):
-                return dataclasses.replace(run, solution=dataclasses.replace(run.solution, status=Status.DIVERGED))
+                return dataclasses.replace(
+                    run, solution=dataclasses.replace(run.solution, status=Status.DIVERGED)
+                )
             earlier, run = run.error, run._round(min(_ROUND, iterations - done), tolerance)
             if run.solution.status is not Status.ITERATION_LIMIT and run.error > 0.5 * earlier:
                 break
             if abs(run.error - earlier) < 3 * tolerance * earlier or run.error < 1e-11:
-                return dataclasses.replace(run, solution=dataclasses.replace(run.solution, status=Status.CONVERGED))
+                return dataclasses.replace(
+                    run, solution=dataclasses.replace(run.solution, status=Status.CONVERGED)
+                )
         return run
 
     def _round(self, iterations: int, tolerance: float) -> Self:
@@ -133,10 +152,14 @@ class FreeRun:
         self.problem.start_penalty = 0.1 * min(self.error, 0.3) ** 2
         prior = Prior(self.free, penalty=variance / self.spreads, centre=self.centre)
         start = dataclasses.replace(self.solution, damping=min(self.solution.damping, 1e4), slow_steps=0)
-        solution, spreads = solve(self.problem, start, prior, iterations=iterations, tolerance=tolerance), self.spreads
+        solution, spreads = (
+            solve(self.problem, start, prior, iterations=iterations, tolerance=tolerance),
+            self.spreads,
+        )
         if self.tuned.any() and solution.status is not Status.DIVERGED:
-            chosen = curvature(self.problem, solution.point, prior).weight_variance(solution.point.theta, self.tuned)
-            spreads = np.where(self.tuned, np.clip(chosen, 1e-10, 1e2), spreads)
+            spreads = curvature(self.problem, solution.point, prior).retuned(
+                spreads, solution.point.theta, self.tuned
+            )
         return dataclasses.replace(self, solution=solution, spreads=spreads)
 
 
@@ -145,7 +168,9 @@ def trimmed(tracks: Sequence[Track], first: int) -> list[Track]:
     return [track.part(first) for track in tracks if len(track) > first]
 
 
-def assemble(task: Task, family: str, settings: dict[str, Any], dynamics: Dynamics, stage: InputStage, noise: Noise) -> Model:
+def assemble(
+    task: Task, family: str, settings: dict[str, Any], dynamics: Dynamics, stage: InputStage, noise: Noise
+) -> Model:
     """A model for the judge, which needs no fitted starts."""
     return Model(family, settings, task.columns, dynamics, stage, noise, noise.anchors[:1])
 

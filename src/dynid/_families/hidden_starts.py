@@ -24,14 +24,18 @@ class Curves:
         return np.column_stack([np.interp(time, self.knots, column) for column in self.values.T])
 
     def slopes(self) -> "Curves":
-        return Curves(self.knots, np.gradient(self.values, self.knots[1] - self.knots[0], axis=0, edge_order=2))
+        return Curves(
+            self.knots, np.gradient(self.values, self.knots[1] - self.knots[0], axis=0, edge_order=2)
+        )
 
 
 def smoothed(time: Floats, signals: Floats) -> Curves:
     """Whittaker's smoother, through uneven times and gaps. An unmeasured signal is zero."""
     span = max(time[-1] - time[0], np.finfo(float).tiny)
     count = round(span / np.median(np.diff(time))) + 1 if len(time) > 1 else 0
-    knots = time[0] + np.linspace(0, span if count else 1.0, np.clip(count, 5, max(_MAX_KNOTS, min(len(time), count))))
+    knots = time[0] + np.linspace(
+        0, span if count else 1.0, np.clip(count, 5, max(_MAX_KNOTS, min(len(time), count)))
+    )
     position = (time - knots[0]) / (knots[1] - knots[0])
     columns = [_whittaker(position[~np.isnan(y)], y[~np.isnan(y)], len(knots)) for y in signals.T]
     return Curves(knots, np.column_stack(columns))
@@ -48,7 +52,9 @@ def _whittaker(position: Floats, y: Floats, count: int) -> Floats:
     fit[1] = np.bincount(left, share * (1 - share), count)
     right = np.bincount(left, (1 - share) * y, count) + np.bincount(left + 1, share * y, count)
     for offset in range(4):
-        rough[offset, : count - offset] = np.convolve(np.ones(count - 3), _DIFFERENCE[offset:] * _DIFFERENCE[: 4 - offset])
+        rough[offset, : count - offset] = np.convolve(
+            np.ones(count - 3), _DIFFERENCE[offset:] * _DIFFERENCE[: 4 - offset]
+        )
     best = np.inf, np.zeros(count)
     for weight in np.logspace(-3, 11, 15):
         root, failed = lapack.dpbtrf(fit + weight * rough, lower=1)
@@ -74,7 +80,9 @@ class Guess:
 def _novelty(candidate: Floats, known: Floats) -> float:
     """The share of `candidate` that is not a linear function of `known`."""
     regressors = np.column_stack([known, np.ones(len(known))])
-    return float((candidate - regressors @ least_squares(regressors, candidate)).std() / (candidate.std() + 1e-12))
+    return float(
+        (candidate - regressors @ least_squares(regressors, candidate)).std() / (candidate.std() + 1e-12)
+    )
 
 
 def derivative_guess(curves: Sequence[Curves], inputs: Floats, states: int) -> Guess:
@@ -103,12 +111,17 @@ def memory_guess(curves: Sequence[Curves], inputs: Floats, states: int, random: 
     edges = np.cumsum([len(curve.knots) for curve in curves])[:-1]
     while (known := np.concatenate([curve.values for curve in curves])).shape[1] < states:
         signals, lag = np.column_stack([known, inputs]), 10 ** random.uniform(-0.5, 0.3)
-        lagged = [_low_pass(part, (c.knots[1] - c.knots[0]) / lag) for c, part in zip(curves, np.split(signals, edges), strict=True)]
+        lagged = [
+            _low_pass(part, (c.knots[1] - c.knots[0]) / lag)
+            for c, part in zip(curves, np.split(signals, edges), strict=True)
+        ]
         new = max(np.concatenate(lagged).T, key=lambda column: _novelty(column, known))
         regressors = np.column_stack([known, np.ones(len(known))])
         new = new - regressors @ least_squares(regressors, new)
         parts = np.split(new / (new.std() + 1e-9), edges)
-        curves = [Curves(c.knots, np.column_stack([c.values, part])) for c, part in zip(curves, parts, strict=True)]
+        curves = [
+            Curves(c.knots, np.column_stack([c.values, part])) for c, part in zip(curves, parts, strict=True)
+        ]
     return Guess(curves, {})
 
 

@@ -56,30 +56,44 @@ class GivenLags:
     @classmethod
     def of(cls, task: Task, lags: int | None, input_lags: PerInput, delays: PerInput) -> Self:
         names = task.columns.inputs
-        return cls(lags, _each(input_lags, names, "input_lags", 1, MAX_LAGS), _each(delays, names, "delays", 0, MAX_DELAY))
+        return cls(
+            lags,
+            _each(input_lags, names, "input_lags", 1, MAX_LAGS),
+            _each(delays, names, "delays", 0, MAX_DELAY),
+        )
 
     def impose(self, lags: Lags) -> Lags:
         def merged(given: tuple[int | None, ...], chosen: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(value if fixed is None else fixed for fixed, value in zip(given, chosen, strict=True))
+            return tuple(
+                value if fixed is None else fixed for fixed, value in zip(given, chosen, strict=True)
+            )
 
-        return Lags(self.lags or lags.lags, merged(self.input_lags, lags.input_lags), merged(self.delays, lags.delays))
+        return Lags(
+            self.lags or lags.lags, merged(self.input_lags, lags.input_lags), merged(self.delays, lags.delays)
+        )
 
     def of_order(self, order: int, delays: Sequence[int]) -> Lags:
         """Equally many lags of every signal. With no delay, the present input is one more."""
         return self.impose(Lags(order, tuple(order + (delay == 0) for delay in delays), tuple(delays)))
 
 
-def _each(value: PerInput, names: tuple[str, ...], what: str, least: int, most: int) -> tuple[int | None, ...]:
+def _each(
+    value: PerInput, names: tuple[str, ...], what: str, least: int, most: int
+) -> tuple[int | None, ...]:
     values: list[Any]
     if isinstance(value, Mapping):
         if unknown := set(value) - set(names):
-            raise InputError(f"{what} names '{unknown.pop()}', which is not one of the inputs ({', '.join(names)}).")
+            raise InputError(
+                f"{what} names '{unknown.pop()}', which is not one of the inputs ({', '.join(names)})."
+            )
         values = [value.get(name) for name in names]
     else:
         values = list(np.atleast_1d(np.array(value, object)))
         values = values * len(names) if len(values) == 1 else values
         if len(values) != len(names):
-            raise InputError(f"{what} has {len(values)} numbers for {len(names)} inputs. Give one, or one for each.")
+            raise InputError(
+                f"{what} has {len(values)} numbers for {len(names)} inputs. Give one, or one for each."
+            )
     for number in values:
         check_size(what, number, least, most)
     return tuple(None if number is None else int(number) for number in values)
@@ -121,7 +135,10 @@ class Regressors:
         drive = np.concatenate([track.drive[first:] for track, first in usable])
         targets = np.concatenate([track.outputs[first:] for track, first in usable])
         guessed = np.concatenate([track.unknown[first:].any(axis=1) for track, first in usable])
-        complete, size = ~(np.isnan(x).any(axis=1) | np.isnan(targets).any(axis=1) | guessed), x.shape[1] + drive.shape[1] + 1
+        complete, size = (
+            ~(np.isnan(x).any(axis=1) | np.isnan(targets).any(axis=1) | guessed),
+            x.shape[1] + drive.shape[1] + 1,
+        )
         if len(x) <= size:
             raise TooFewRows(
                 f"Too few rows: with {lags} output lags and inputs from up to {lead} rows back, {len(x)} rows are left "
@@ -132,7 +149,9 @@ class Regressors:
         if complete.sum() > max(len(x) // 4, 5 * size):
             return cls(x[complete], drive[complete], targets[complete], True)
         x = np.concatenate([past(filled(track.outputs), lags)[first:] for track, first in usable])
-        return cls(x, drive, np.concatenate([filled(track.outputs)[first:] for track, first in usable]), False)
+        return cls(
+            x, drive, np.concatenate([filled(track.outputs)[first:] for track, first in usable]), False
+        )
 
     @property
     def table(self) -> Floats:
@@ -148,16 +167,31 @@ def likeliest_lags(task: Task, given: GivenLags) -> Lags:
     reach = min(typical // 4, _SCAN_DELAY)
     widest = given.impose(Lags(order, (reach + order + 1,) * inputs, (0,) * inputs))
     spans = zip(widest.input_lags, given.input_lags, given.delays, strict=True)
-    widest = dataclasses.replace(widest, input_lags=tuple((count if fixed else order + 1) + (reach if delay is None else 0) for count, fixed, delay in spans))
+    widest = dataclasses.replace(
+        widest,
+        input_lags=tuple(
+            (count if fixed else order + 1) + (reach if delay is None else 0) for count, fixed, delay in spans
+        ),
+    )
     tracks = [task.discrete_stage.with_taps(widest.taps).track(run) for run in task.experiments]
     # Inputs count as held before the first row here, or the longest delay tried would decide which rows are used.
-    table = np.concatenate([np.column_stack([past(y, widest.lags), track.drive, np.ones(len(y)), y])[widest.lags :] for track in tracks for y in [filled(track.outputs)]])
+    table = np.concatenate(
+        [
+            np.column_stack([past(y, widest.lags), track.drive, np.ones(len(y)), y])[widest.lags :]
+            for track in tracks
+            for y in [filled(track.outputs)]
+        ]
+    )
     rows = max(len(table), 2)
     gram = table.T @ table / rows + 1e-13 * np.eye(table.shape[1])
     column = {tap: widest.lags * outputs + index for index, tap in enumerate(widest.taps)}
 
     def loss(lags: Lags) -> float:
-        if not 1 <= lags.lags <= widest.lags or min(lags.input_lags, default=1) < 1 or not all(tap in column for tap in lags.taps):
+        if (
+            not 1 <= lags.lags <= widest.lags
+            or min(lags.input_lags, default=1) < 1
+            or not all(tap in column for tap in lags.taps)
+        ):
             return math.inf
         chosen = [*range(lags.lags * outputs), *(column[tap] for tap in lags.taps), *range(-outputs - 1, 0)]
         block = gram[np.ix_(chosen, chosen)]
@@ -166,8 +200,16 @@ def likeliest_lags(task: Task, given: GivenLags) -> Lags:
 
     best = given.impose(Lags(min(order, 4), (min(order, 3),) * inputs, (min(reach, 1),) * inputs))
     for index in [*range(inputs)] * min(inputs, 2):
-        best = min((given.impose(_changed(best, index, delay - best.delays[index], 0)) for delay in range(reach + 1)), key=loss)
-    while (neighbour := min(map(given.impose, _neighbours(best)), key=loss)) != best and loss(neighbour) < loss(best):
+        best = min(
+            (
+                given.impose(_changed(best, index, delay - best.delays[index], 0))
+                for delay in range(reach + 1)
+            ),
+            key=loss,
+        )
+    while (neighbour := min(map(given.impose, _neighbours(best)), key=loss)) != best and loss(
+        neighbour
+    ) < loss(best):
         best = neighbour
     return best
 
@@ -184,11 +226,23 @@ def _neighbours(lags: Lags) -> Iterator[Lags]:
         yield dataclasses.replace(lags, lags=lags.lags + change)
         yield Lags(lags.lags + change, tuple(count + change for count in lags.input_lags), lags.delays)
         for index in range(len(lags.delays)):
-            yield from (_changed(lags, index, *move) for move in ((0, change), (change, -change), (change, 0)))
+            yield from (
+                _changed(lags, index, *move) for move in ((0, change), (change, -change), (change, 0))
+            )
 
 
 def delay_choices(likeliest: Lags, given: GivenLags) -> list[tuple[int, ...]]:
     """The likeliest delays, then shorter ones: a slow first response or a smooth input makes a delay look long."""
-    choices = [likeliest.delays] + [tuple(delay if delay > 4 + most else min(delay, most) for delay in likeliest.delays) for most in (1, 0)]
-    choices += [tuple(max(delay - 2, min(delay, 1)) for delay in likeliest.delays), tuple(min(delay, 1) for delay in likeliest.delays)]
-    return list(dict.fromkeys(given.impose(dataclasses.replace(likeliest, delays=delays)).delays for delays in choices))
+    choices = [likeliest.delays] + [
+        tuple(delay if delay > 4 + most else min(delay, most) for delay in likeliest.delays)
+        for most in (1, 0)
+    ]
+    choices += [
+        tuple(max(delay - 2, min(delay, 1)) for delay in likeliest.delays),
+        tuple(min(delay, 1) for delay in likeliest.delays),
+    ]
+    return list(
+        dict.fromkeys(
+            given.impose(dataclasses.replace(likeliest, delays=delays)).delays for delays in choices
+        )
+    )

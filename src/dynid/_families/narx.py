@@ -2,94 +2,75 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
-from dynid._dynamics.kernels import respond_each
 from dynid._dynamics.lagged import Lagged, Polynomial
-from dynid._dynamics.network import random_layer
-from dynid._dynamics.stage import InputStage, Track
 from dynid._errors import InputError
-from dynid._families.arx import equation_noise, lagged_run, regress, stabilised
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, with_starts
 from dynid._families.judge import Fit
-from dynid._families.lags import GivenLags, Lags, PerInput, Regressors, delay_choices, likeliest_lags
-from dynid._families.products import products, select_products
+from dynid._families.lags import GivenLags, Lags, PerInput, delay_choices, likeliest_lags
+from dynid._families.narx_fit import MAX_TERMS, LaggedRecord
 from dynid._families.sizes import MAX_LAGS, MAX_WIDTH, SEARCH_ROWS, check_parameters, check_size
+from dynid._inference.runs import predict_ahead
 from dynid._model.model import Model
-from dynid._solvers.loop import Solution, solve
-from dynid._solvers.regression import Regression, least_squares
-from dynid._solvers.unknowns import Point, Prior
-from dynid._types import Floats
+from dynid._solvers.loop import Solution
 
 _ORDERS = (1, 2, 3, 5, 8)
-_TERMS = 32
-_ROUNDS = (10, 20, 40)
-"""Free-run steps for all candidates, then for the better third, and so on."""
+_MAX_REGRESSORS = 24
+_FINALISTS = 8
+_SENSOR_SHARE = 0.1
+"""After a fit on the free run, what is left is mostly the sensor's noise: only this share enters the equation."""
+
+
+@dataclass(frozen=True)
+class _Design:
+    """A candidate's nonlinear part: `width` units from start number `attempt`, or `terms` of up to `degree`."""
+
+    width: int = 0
+    attempt: int = 0
+    degree: int = 0
+    terms: int = 0
+
+    def one_step(self, record: LaggedRecord, *, feedback: bool, iterations: int) -> Lagged:
+        if self.degree:
+            return record.polynomial(self.degree, self.terms)
+        start = record.network(
+            self.width, record.task.random(record.lags.lags, self.attempt), whitened=self.attempt == 0
+        )
+        return record.one_step(start, iterations, feedback=feedback)[0]
+
+    def free_run(self, record: LaggedRecord) -> FreeRun:
+        """Begin at the one-step fit or, if that runs badly, at the linear model. The last network always does."""
+        start = self.one_step(record, feedback=False, iterations=0 if self.attempt else 16)
+        run = record.free_run(start)
+        if self.degree and not run.error < 2 * record.linear.error:
+            return record.free_run(start.with_blocks(**record.linear.dynamics.blocks, products=np.zeros(())))
+        return run
 
 
 @dataclass(frozen=True, eq=False)
-class _Structure:
-    """A task seen through one choice of lags."""
+class _Candidate:
+    record: LaggedRecord
+    design: _Design
+    run: FreeRun
+    fit: Fit
 
-    task: Task
-    lags: Lags
+    @classmethod
+    def of(cls, record: LaggedRecord, design: _Design, run: FreeRun, iterations: int) -> "_Candidate":
+        run = run.advanced(iterations, 1e-3)
+        return cls(record, design, run, _fit(record, run.dynamics, run.solution, "simulation"))
 
-    @functools.cached_property
-    def stage(self) -> InputStage:
-        return self.task.discrete_stage.with_taps(self.lags.taps)
+    def advanced(self, iterations: int) -> "_Candidate":
+        return self.of(self.record, self.design, self.run, iterations)
 
-    @functools.cached_property
-    def tracks(self) -> list[Track]:
-        return [self.stage.track(run).quantised() for run in self.task.experiments]
-
-    @functools.cached_property
-    def table(self) -> Regressors:
-        return Regressors.of(self.tracks, self.lags.lags, self.stage.lead)
-
-    @functools.cached_property
-    def z(self) -> Floats:
-        return np.hstack([self.table.x, self.table.drive])
-
-    @functools.cached_property
-    def linear(self) -> FreeRun:
-        """The stable linear model with the best free run."""
-        start = stabilised(regress(self.table))
-        return lagged_run(start, self.tracks, self.stage.lead, start.pack(True)).advanced(20, 1e-3)
-
-    def run(self, dynamics: Lagged) -> FreeRun:
-        return lagged_run(dynamics, self.tracks, self.stage.lead, **_priors(dynamics))
-
-    def fit(self, dynamics: Lagged, solution: Solution, share: float = 1.0) -> Fit:
-        common = dynamics.resized(*dynamics.common_size)
-        errors = self.table.targets - respond_each(common, *self.padded(common))
-        settings = self.lags.settings | ({"kind": "mlp", "width": dynamics.width} if dynamics.width else {"kind": "polynomial", "degree": dynamics.factors.shape[1]})
-        noise = equation_noise(dynamics, errors, self.table.x, share)
-        model = assemble(self.task, NARX.name, settings, dynamics, self.stage, noise)
-        return Fit(model, int(np.count_nonzero(dynamics.theta)), solution.status, solution.iterations)
-
-    def padded(self, common: Lagged) -> tuple[Floats, Floats]:
-        x, drive = self.table.x, self.table.drive
-        return np.pad(x, [(0, 0), (0, common.states - x.shape[1])]), np.pad(drive, [(0, 0), (0, common.inputs - drive.shape[1])])
-
-
-def _priors(dynamics: Lagged) -> dict[str, Any]:
-    blocks = dynamics.blocks
-    if isinstance(dynamics, Polynomial):
-        used = (dynamics.factors < dynamics.states + dynamics.inputs).any(axis=1)
-        spread = np.mean(blocks["products"][:, used] ** 2) if blocks["products"].any() else 1e-3
-        return {"free": dynamics.pack(True, products=used), "spreads": dynamics.pack(math.inf, products=spread), "tuned": dynamics.pack(False, products=used)}
-    return {
-        "free": dynamics.pack(True),
-        "centre": dynamics.pack(inner=blocks["inner"], inner_bias=blocks["inner_bias"]),
-        "spreads": dynamics.pack(math.inf, inner=1.0, inner_bias=1.0, outer=np.mean(blocks["outer"] ** 2) if blocks["outer"].any() else 1e-2),
-        "tuned": dynamics.pack(False, outer=True),
-    }
+    @property
+    def error(self) -> float:
+        return self.record.task.judge.error(self.fit)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,7 +78,9 @@ class NARX(Family):
     """ARX plus a tanh network or a polynomial, started on the one-step error and refined on the free run.
 
     The linear part is kept stable and the rest is bounded, so a stable plant's free run stays bounded. A
-    polynomial's factors are clipped far outside the training range to that end.
+    polynomial's factors are clipped far outside the training range to that end. An output that the record shows
+    to saturate is clipped at the same level. Where no free run is of use, as on an unstable or chaotic system,
+    the one-step fit is kept.
 
     Parameters
     ----------
@@ -126,96 +109,143 @@ class NARX(Family):
         check_size("degree", self.degree, 2, 7)
         if self.kind not in (None, "mlp", "polynomial"):
             raise InputError(f"The kind of a NARX is 'mlp' or 'polynomial', not {self.kind!r}.")
-        if not self._kinds:
-            raise InputError("width belongs to the kind 'mlp' and degree to 'polynomial'. Give one of the two.")
-
-    @property
-    def _kinds(self) -> list[str]:
-        excluded = {"mlp": self.degree is not None, "polynomial": self.width is not None}
-        return [kind for kind, out in excluded.items() if not out and self.kind in (None, kind)]
+        if not self._designs():
+            raise InputError(
+                "width belongs to the kind 'mlp' and degree to 'polynomial'. Give one of the two."
+            )
 
     def search(self, task: Task) -> Fit:
         task = task.sampled(SEARCH_ROWS // 2)
-        runs, fits = [], []
-        for structure in self._structures(task):
-            task.report(f"{self.name}: starts with {structure.lags.lags} lags")
-            for kind in self._kinds:
-                for start in (self._network_starts if kind == "mlp" else self._polynomial_starts)(structure):
-                    runs.append((structure, structure.run(start)))
-        for iterations in _ROUNDS:
-            task.report(f"{self.name}: refining {len(runs)} candidates")
-            runs = [(structure, run.advanced(iterations, 1e-3)) for structure, run in runs]
-            scored = [(structure.fit(run.dynamics, run.solution), structure, run) for structure, run in runs]
-            horizon = task.judge.horizon_for([fit for fit, _, _ in scored])
-            scored.sort(key=lambda entry: task.judge.error(entry[0], horizon))
-            if DEBUG: print([(s.lags.lags,s.lags.delays,f.model.settings['kind'][0],f.size,round(r.error,4),round(task.judge.error(f),4)) for f,s,r in scored])
-            fits = [fit for fit, _, _ in scored]
-            runs = [(structure, run) for _, structure, run in scored[: max(len(scored) // 3, 2)]]
-        return task.judge.best(fits)
+        records, candidates = self._records(task), []
+        for record in records:
+            task.report(f"{self.name}: {record.lags.lags} lags")
+            candidates += [
+                _Candidate.of(record, design, design.free_run(record), 10) for design in self._designs()
+            ]
+        task.report(f"{self.name}: refining the best")
+        finalists = sorted(candidates, key=lambda candidate: candidate.error)[
+            : _FINALISTS if task.rotations else 4
+        ]
+        finalists = [candidate.advanced(30) for candidate in finalists]
+        fits = [candidate.fit for candidate in finalists]
+        if task.judge.horizon_for(fits) is not None or not task.columns.inputs:
+            return task.judge.best(fits + self._predictors(records))
+        if task.rotations:
+            return min(finalists, key=lambda candidate: self._cross_validated(task, candidate)).fit
+        return task.judge.best(fits + self._widened(min(finalists, key=lambda candidate: candidate.error)))
 
     def refine(self, model: Model, task: Task) -> Fit:
         assert isinstance(model.dynamics, Lagged)
         task.report(f"{self.name}: all rows")
-        structure = _Structure(task, Lags.of(model))
-        run = structure.run(model.dynamics).advanced(40, 1e-3)
-        fit = structure.fit(run.dynamics, run.solution)
+        record, focus = LaggedRecord(task, Lags.of(model)), model.settings["focus"]
+        # More rows may show that an output saturates, or that it does not.
+        start = dataclasses.replace(model.dynamics, limits=record.limits)
+        if focus == "prediction":
+            dynamics, solution = record.one_step(start, 48)
+        else:
+            run = record.free_run(start).advanced(40, 1e-3)
+            dynamics, solution = run.dynamics, run.solution
+        fits = [_fit(record, dynamics, solution, focus, share) for share in (0.03, 0.1, 0.3, 0.6, 1.0)]
+        errors = [_one_step_error(fit.model, task) for fit in fits]
+        # A filter that trusts single samples less gives a free run a steadier start.
+        fit = next(fit for fit, error in zip(fits, errors, strict=True) if error <= 1.1 * min(errors))
         return Fit(with_starts(fit.model, task), fit.size, fit.status, fit.iterations)
 
-    def _structures(self, task: Task) -> list[_Structure]:
+    def _designs(self) -> list[_Design]:
+        designs = []
+        if self.kind != "polynomial" and self.degree is None:
+            designs += [_Design(width=self.width or 10, attempt=attempt) for attempt in range(2)]
+        if self.kind != "mlp" and self.width is None:
+            sizes = (
+                [(self.degree, 8), (self.degree, MAX_TERMS)]
+                if self.degree
+                else [(2, 12), (3, 8), (3, MAX_TERMS)]
+            )
+            designs += [_Design(degree=degree, terms=terms) for degree, terms in sizes]
+        return designs
+
+    def _records(self, task: Task) -> list[LaggedRecord]:
+        """For each order, the delays under which a linear model runs best."""
         given = GivenLags.of(task, self.lags, self.input_lags, self.delays)
-        likeliest = likeliest_lags(task, given)
+        choices = delay_choices(likeliest_lags(task, given), given)
         outputs, signals = len(task.columns.outputs), len(task.columns.outputs) + len(task.columns.inputs)
-        orders = [order for order in _ORDERS if order == 1 or (order * signals <= 24 and 30 * order * signals <= task.rows)]
-        structures = []
-        for order in orders:
-            rivals = []
-            for delays in delay_choices(likeliest, given):
-                structure = _Structure(task, given.of_order(order, delays))
-                check_parameters(((self.width or 1) + outputs) * (outputs * structure.lags.lags + len(structure.lags.taps)))
-                with contextlib.suppress(*[TooFewRows] * bool(structures or rivals)):
-                    rivals.append((structure.linear.error, structure))
+        most = max(
+            min(_MAX_REGRESSORS // signals, task.rows // (20 * signals)), 1 + (task.rows >= 16 * signals)
+        )
+        records: dict[Lags, LaggedRecord] = {}
+        for order in (order for order in _ORDERS if order <= most):
+            rivals: list[tuple[float, LaggedRecord]] = []
+            for lags in dict.fromkeys(given.of_order(order, delays) for delays in choices):
+                check_parameters(((self.width or 10) + outputs) * (outputs * lags.lags + len(lags.taps)))
+                with contextlib.suppress(*([TooFewRows] if records or rivals else [])):
+                    record = records.get(lags) or LaggedRecord(task, lags)
+                    # A long delay can stand in for missing lags in a linear model, so it must clearly earn its place.
+                    rivals.append((record.linear.error * 1.04 ** min(max(lags.delays, default=0), 8), record))
             if rivals:
-                structures.append(min(rivals, key=lambda rival: rival[0])[1])
-        return list({structure.lags: structure for structure in structures}.values())
+                best = min(rivals, key=lambda rival: rival[0])[1]
+                records[best.lags] = best
+        return list(records.values())
 
-    def _network_starts(self, structure: _Structure) -> list[Lagged]:
-        linear, task = structure.linear.dynamics, structure.task
-        width = self.width or (6 if task.rows < 300 else 10)
-        starts = []
-        for attempt in range(2):
-            layer = random_layer(structure.z, width, task.random(structure.lags.lags, attempt))
-            start = dataclasses.replace(linear, width=width, theta=None).with_blocks(**linear.blocks | layer | {"outer": 0.0})
-            starts.append(start if attempt else _one_step(structure, start))
-        return starts
+    def _predictors(self, records: list[LaggedRecord]) -> list[Fit]:
+        """Every design fitted on the one-step error alone."""
+        fits = []
+        for record in records:
+            record.task.report(f"{self.name}: one-step fits with {record.lags.lags} lags")
+            for design in self._designs():
+                fits.append(
+                    _fit(
+                        record,
+                        *record.one_step(design.one_step(record, feedback=True, iterations=0), 48),
+                        "prediction",
+                    )
+                )
+        return fits
 
-    def _polynomial_starts(self, structure: _Structure) -> list[Lagged]:
-        linear, z, lags = structure.linear.dynamics, structure.z, structure.lags
-        ages = [1 + state // linear.outputs for state in range(linear.states)] + [1 + lag - lags.delays[column] for column, lag in lags.taps]
-        degree = self.degree or 3
-        chosen = select_products(z, structure.table.targets, list(np.argsort(ages, kind="stable")), degree, _TERMS)
-        reach = np.ptp(z, axis=0) / 2
-        starts = []
-        for count in (8, _TERMS):
-            factors = np.full((_TERMS, degree), z.shape[1])
-            used = chosen[:count]
-            factors[: len(used)] = used
-            shape = Polynomial(states=linear.states, inputs=linear.inputs, outputs=linear.outputs, factors=factors, lower=z.min(axis=0) - reach, upper=z.max(axis=0) + reach)
-            solved = least_squares(np.column_stack([z, np.ones(len(z)), products(z, used)]), structure.table.targets).T
-            one_step = stabilised(shape.with_blocks(linear=solved[:, : z.shape[1]], bias=solved[:, z.shape[1]], products=np.pad(solved[:, z.shape[1] + 1 :], [(0, 0), (0, _TERMS - len(used))])))
-            starts.append(one_step if structure.run(one_step).error < 2 * structure.linear.error else shape.with_blocks(**linear.blocks))
-        return starts
+    def _widened(self, best: _Candidate) -> list[Fit]:
+        """The winning network at twice the width, for a record long enough to need it."""
+        if self.width or not best.design.width:
+            return []
+        design = dataclasses.replace(best.design, width=2 * best.design.width)
+        best.record.task.report(f"{self.name}: {design.width} units")
+        return [_Candidate.of(best.record, design, design.free_run(best.record), 40).fit]
+
+    def _cross_validated(self, task: Task, candidate: _Candidate) -> float:
+        """The mean error with each part of a short record held out in turn: one part alone picks by luck."""
+        task.report(f"{self.name}: cross-validating with {candidate.record.lags.lags} lags")
+        errors = [candidate.error]
+        for rotation in task.rotations:
+            record = LaggedRecord(rotation, candidate.record.lags)
+            with contextlib.suppress(TooFewRows):
+                errors.append(
+                    _Candidate.of(record, candidate.design, candidate.design.free_run(record), 30).error
+                )
+        if DEBUG:
+            print(candidate.record.lags, candidate.design, np.round(errors, 3))
+        return float(np.mean(errors))
+
 
 DEBUG = False
 
-def _one_step(structure: _Structure, start: Lagged) -> Lagged:
-    """Fit the one-step error, with the feedback of the linear part held."""
-    common = start.resized(*start.common_size)
-    held = np.arange(start.states + start.inputs) >= start.states
-    free = start.with_theta(start.pack(1.0, linear=held)).resized(common.states, common.inputs).theta > 0
-    problem = Regression(common, *structure.padded(common), structure.table.targets)
-    solution = Solution(Point(common.theta, np.zeros((0, 0))))
-    for _ in range(2):
-        variance = problem.cost(solution.point) / structure.table.targets.size
-        prior = Prior(free, penalty=variance * common.pack(inner=1.0, inner_bias=1.0, outer=10.0), centre=common.theta)
-        solution = solve(problem, solution, prior, iterations=8, tolerance=1e-3)
-    return common.with_theta(solution.point.theta).resized(start.states, start.inputs)
+
+def _fit(
+    record: LaggedRecord, dynamics: Lagged, solution: Solution, focus: str, share: float | None = None
+) -> Fit:
+    shape = {"kind": "mlp", "width": dynamics.width}
+    if isinstance(dynamics, Polynomial):
+        degree = (dynamics.factors < dynamics.states + dynamics.inputs).sum(axis=1).max()
+        shape = {"kind": "polynomial", "degree": max(int(degree), 2)}
+    noise = record.noise(dynamics, share or (1.0 if focus == "prediction" else _SENSOR_SHARE))
+    model = assemble(
+        record.task, NARX.name, record.lags.settings | shape | {"focus": focus}, dynamics, record.stage, noise
+    )
+    return Fit(model, int(np.count_nonzero(dynamics.theta)), solution.status, solution.iterations)
+
+
+def _one_step_error(model: Model, task: Task) -> float:
+    dynamics, noise, stage = model.padded()
+    track = stage.track(max(task.experiments, key=len).rows(0, 1000))
+    errors = (predict_ahead(dynamics, noise, track, 1, 1) - track.outputs[track.rows])[
+        len(track.rows) // 10 :
+    ]
+    errors = errors[~np.isnan(track.outputs[track.rows][len(track.rows) // 10 :])]
+    return math.sqrt(np.mean(errors**2)) if len(errors) and np.isfinite(errors).all() else math.inf

@@ -70,10 +70,14 @@ class NeuralODE(Family):
     stiffness: float | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "features", (self.features,) if isinstance(self.features, str) else tuple(self.features))
+        object.__setattr__(
+            self, "features", (self.features,) if isinstance(self.features, str) else tuple(self.features)
+        )
         if isinstance(self.states, list | tuple):
             object.__setattr__(self, "states", tuple(self.states))
-        check_size("states", len(self.states) if isinstance(self.states, tuple) else self.states, 1, MAX_FIELD_STATES)
+        check_size(
+            "states", len(self.states) if isinstance(self.states, tuple) else self.states, 1, MAX_FIELD_STATES
+        )
         check_size("width", self.width, 0, MAX_WIDTH)
         if self.stiffness is not None and not 0 < self.stiffness <= RUNGS[-1]:
             raise InputError(f"stiffness must be above 0 and at most {RUNGS[-1]:g}, not {self.stiffness!r}.")
@@ -87,26 +91,44 @@ class NeuralODE(Family):
         for states in counts[1:]:
             # One more state may not be enough to help, but if the model already forecasts well, it is the last try.
             done = failures > (task.judge.error(best.fit) > 0.1)
-            if best.misfit < _EXACT and best.source.stiffness > RUNGS[1] or done or task.measurements < 4 * states**2:
+            if (
+                best.misfit < _EXACT
+                and best.source.stiffness > RUNGS[1]
+                or done
+                or task.measurements < 4 * states**2
+            ):
                 break
             challenger = self._best_of_size(task, record, states, task.judge)
-            best, failures = (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
+            best, failures = (
+                (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
+            )
         return best.fit
 
     def refine(self, model: Model, task: Task) -> Fit:
         field, full = model.dynamics, FieldRecord.of(task)
         assert isinstance(field, NeuralField)
-        full = FieldRecord.of(task, type(model.stage)(**vars(model.stage) | {"step": min(model.stage.step, full.stage.step)}))
+        full = FieldRecord.of(
+            task, type(model.stage)(**vars(model.stage) | {"step": min(model.stage.step, full.stage.step)})
+        )
         record = full.thinned()
         task.report(f"{self.name}: all rows")
         steps = zip(record.times, record.tracks, strict=True)
-        paths = [Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps]
+        paths = [
+            Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps
+        ]
         stiffness = self.stiffness or model.settings["stiffness"]
-        rungs = [rung for rung in RUNGS if rung < stiffness] + [stiffness] if self.stiffness or stiffness < RUNGS[3] else RUNGS
+        rungs = (
+            [rung for rung in RUNGS if rung < stiffness] + [stiffness]
+            if self.stiffness or stiffness < RUNGS[3]
+            else RUNGS
+        )
         fits = FieldFit.from_paths(record, field, paths).climb(rungs, _iterations(record, 20), _FINAL_TARGET)
         fit, loss = fits[-1], min(fit.attempt.loss for fit in fits)
         expected = max(2 * float(np.abs(model.noise.measurement).max()), _EXACT / 4)
-        if min(fit.attempt.variance for fit in fits[1:] or fits) > expected**2 and record.steps <= 2 * _SEARCH_ROWS:
+        if (
+            min(fit.attempt.variance for fit in fits[1:] or fits) > expected**2
+            and record.steps <= 2 * _SEARCH_ROWS
+        ):
             # The new rows hold something that the field cannot bend to, so let fresh starts compete.
             rival = self._best_of_size(task, record, field.states, None)
             if rival.loss < loss - CLEAR_EVIDENCE:
@@ -115,20 +137,28 @@ class NeuralODE(Family):
         fit = fit.advanced(fit.stiffness, _iterations(fit.record, 30), target=_FINAL_TARGET)
         retune = loss < fit.attempt.loss - CLEAR_EVIDENCE
         if record is not full:
-            fit = fit.moved(full).advanced(fit.stiffness / math.sqrt(1), _iterations(full, 10), target=_FINAL_TARGET)
+            fit = fit.moved(full).advanced(
+                fit.stiffness / math.sqrt(1), _iterations(full, 10), target=_FINAL_TARGET
+            )
         return self._packed(task, fit, retune, model.hidden_names)
 
     def _state_counts(self, task: Task) -> range:
         outputs = task.columns.outputs
         count = len(self.states) if isinstance(self.states, Sequence) else self.states
         if isinstance(self.states, Sequence):
-            if len({*self.states}) < len(self.states) or {*self.states} & {*task.columns.inputs} or {*outputs} - {*self.states}:
+            if (
+                len({*self.states}) < len(self.states)
+                or {*self.states} & {*task.columns.inputs}
+                or {*outputs} - {*self.states}
+            ):
                 raise InputError(
                     f"The states {list(self.states)} must differ from each other and from the inputs, and include "
                     f"every output ({', '.join(outputs)})."
                 )
         elif count is not None and count < len(outputs):
-            raise InputError(f"Each of the {len(outputs)} outputs is a state of a neural ODE, so states={count} is too few.")
+            raise InputError(
+                f"Each of the {len(outputs)} outputs is a state of a neural ODE, so states={count} is too few."
+            )
         check_size("The number of outputs of a neural ODE", len(outputs), 1, MAX_FIELD_STATES)
         counts = range(count or len(outputs), (count or len(outputs) + _MAX_HIDDEN) + 1)
         for feature in self.features:
@@ -170,21 +200,32 @@ class NeuralODE(Family):
                 challenger = self._finish(task, wider.advanced(RUNGS[0], 20), judge)
                 best = challenger if _beats(challenger, best, judge, 0.9) else best
         if not math.isfinite(best.loss):
-            raise ComputationError("The neural ODE overflowed from every start. Check the features and the times.")
+            raise ComputationError(
+                "The neural ODE overflowed from every start. Check the features and the times."
+            )
         return best
 
-    def _race(self, task: Task, record: FieldRecord, states: int, width: int, judge: Judge | None) -> _Candidate:
+    def _race(
+        self, task: Task, record: FieldRecord, states: int, width: int, judge: Judge | None
+    ) -> _Candidate:
         """Try several starts of the hidden states for a few steps each, and finish those that lead."""
         task.report(f"{self.name}: {states} states, {width} units")
         field, random = self._field(task, record, states, width), task.random(states, width)
         derivatives = derivative_guess(record.curves, record.knot_inputs, states)
         starts = [(derivatives, True)]
         if states > field.outputs:
-            starts += [(derivatives, False), (memory_guess(record.curves, record.knot_inputs, states, random), False)]
+            starts += [
+                (derivatives, False),
+                (memory_guess(record.curves, record.knot_inputs, states, random), False),
+            ]
         fits = []
         for guess, chained in starts:
             fit = FieldFit.from_guess(record, field, guess, chained=chained, random=random)
-            fits.append(fit.advanced(RUNGS[0], 10, target=_SEARCH_TARGET).advanced(RUNGS[1], 10, target=_SEARCH_TARGET))
+            fits.append(
+                fit.advanced(RUNGS[0], 10, target=_SEARCH_TARGET).advanced(
+                    RUNGS[1], 10, target=_SEARCH_TARGET
+                )
+            )
             if fits[-1].attempt.variance < _SEARCH_TARGET**2:
                 return self._finish(task, fits[-1], judge)
         leader = min(fits, key=lambda fit: fit.attempt.loss)
@@ -197,7 +238,11 @@ class NeuralODE(Family):
 
     def _finish(self, task: Task, fit: FieldFit, judge: Judge | None) -> _Candidate:
         """Anneal. Where the likeliest stiffness is not the last, let the held-out rows choose between the two."""
-        rungs = RUNGS[1:4] if self.stiffness is None else [*(r for r in RUNGS[1:] if r < self.stiffness), self.stiffness]
+        rungs = (
+            RUNGS[1:4]
+            if self.stiffness is None
+            else [*(r for r in RUNGS[1:] if r < self.stiffness), self.stiffness]
+        )
         fits = fit.climb(rungs, 20, _SEARCH_TARGET)
         likeliest, last = min(fits, key=lambda fit: fit.attempt.loss), fits[-1]
         loss, names = likeliest.attempt.loss, self._hidden_names(task, fit.field.states)
@@ -213,7 +258,9 @@ class NeuralODE(Family):
         settings = {"states": field.states, "width": field.width, "stiffness": fit.stiffness}
         if field.features:
             settings["features"] = list(field.features)
-        model = Model(self.name, settings, task.columns, field, fit.record.stage, fit.noise(retune), fit.starts, hidden)
+        model = Model(
+            self.name, settings, task.columns, field, fit.record.stage, fit.noise(retune), fit.starts, hidden
+        )
         return Fit(model, int(fit.attempt.free.sum()), solution.status, solution.iterations)
 
 
@@ -225,8 +272,14 @@ def _iterations(record: FieldRecord, usual: int) -> int:
 def _beats(challenger: _Candidate, incumbent: _Candidate, judge: Judge | None, margin: float) -> bool:
     """Whether a larger model is worth it: the evidence must favour it, and the held-out rows must agree."""
     likelier = challenger.loss < incumbent.loss - CLEAR_EVIDENCE
-    if judge is None or (likelier and challenger.misfit < min(_EXACT, 0.03 * incumbent.misfit) and challenger.source.stiffness > RUNGS[1]):
+    if judge is None or (
+        likelier
+        and challenger.misfit < min(_EXACT, 0.03 * incumbent.misfit)
+        and challenger.source.stiffness > RUNGS[1]
+    ):
         return likelier
-    horizon = None if min(judge.error(challenger.fit), judge.error(incumbent.fit)) < _FORECASTS else judge.horizon
+    horizon = (
+        None if min(judge.error(challenger.fit), judge.error(incumbent.fit)) < _FORECASTS else judge.horizon
+    )
     ratio = judge.error(challenger.fit, horizon) / judge.error(incumbent.fit, horizon)
     return ratio < 0.5 or (likelier and ratio < margin)

@@ -21,7 +21,9 @@ def select_products(z: Floats, targets: Floats, ranked: list[int], degree: int, 
     while math.comb(len(ranked) + degree, degree) > _MAX_CANDIDATES:
         ranked = ranked[:-1]
     one, every = z.shape[1], -(-len(z) // _MAX_ROWS)
-    factors = np.array([term for term in itertools.combinations_with_replacement([*ranked, one], degree) if term[1] != one])
+    factors = np.array(
+        [term for term in itertools.combinations_with_replacement([*ranked, one], degree) if term[1] != one]
+    )
     base, targets = np.column_stack([z, np.ones(len(z))])[::every], targets[::every]
     table = np.column_stack([products(base[:, :-1], factors), targets])
     sizes = (table**2).sum(axis=0)[: len(factors)]
@@ -29,7 +31,9 @@ def select_products(z: Floats, targets: Floats, ranked: list[int], degree: int, 
     gram, chosen = table.T @ table, []
     for _ in range(min(count, len(factors))):
         left = np.diag(gram)[: len(factors)]
-        gains = np.where(left > 1e-8 * sizes, (gram[: len(factors), len(factors) :] ** 2).sum(axis=1) / left, 0.0)
+        gains = np.where(
+            left > 1e-8 * sizes, (gram[: len(factors), len(factors) :] ** 2).sum(axis=1) / left, 0.0
+        )
         best = int(np.argmax(gains))
         if not gains[best] > 1e-18 * len(base):
             break

@@ -17,10 +17,14 @@ SEARCH_ROWS = 16_000
 
 
 def check_size(name: str, value: Any, least: int, most: int) -> None:
-    if value is not None and (isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most):
+    if value is not None and (
+        isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most
+    ):
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
 
 
 def check_parameters(count: int) -> None:
     if count > MAX_PARAMETERS:
-        raise InputError(f"These sizes make {count:,} parameters, and the limit is {MAX_PARAMETERS:,}. Choose smaller ones.")
+        raise InputError(
+            f"These sizes make {count:,} parameters, and the limit is {MAX_PARAMETERS:,}. Choose smaller ones."
+        )

@@ -62,7 +62,9 @@ class _Delayed:
     @functools.cached_property
     def stage(self) -> InputStage:
         # The state equation delays by one row itself.
-        return self.task.discrete_stage.with_taps(tuple((column, max(delay - 1, 0)) for column, delay in enumerate(self.delays)))
+        return self.task.discrete_stage.with_taps(
+            tuple((column, max(delay - 1, 0)) for column, delay in enumerate(self.delays))
+        )
 
     @property
     def direct(self) -> Booleans:
@@ -75,7 +77,9 @@ class _Delayed:
     @functools.cached_property
     def predictor_tracks(self) -> list[Track]:
         return [
-            dataclasses.replace(track, drive=np.hstack([track.drive, np.nan_to_num(track.outputs), ~np.isnan(track.outputs)]))
+            dataclasses.replace(
+                track, drive=np.hstack([track.drive, np.nan_to_num(track.outputs), ~np.isnan(track.outputs)])
+            )
             for track in trimmed(self.tracks, self.stage.lead)
         ]
 
@@ -88,7 +92,11 @@ class _Delayed:
         least = -(-order // outputs)
         longest = min(self.task.rows // (8 * (outputs + len(self.delays))), max(map(len, self.tracks)) // 4)
         horizons = {max(min(wanted, longest), least + (longest > least)) for wanted in (5, 16)}
-        return [space.model(order, self.direct) for horizon in sorted(horizons) for space in self.subspaces(horizon)]
+        return [
+            space.model(order, self.direct)
+            for horizon in sorted(horizons)
+            for space in self.subspaces(horizon)
+        ]
 
     def run(self, model: Predictor, *, plant: bool, gain: bool) -> FreeRun:
         """Shooting on the predictor, with the plant's matrices and the gain each free or held."""
@@ -105,7 +113,12 @@ class _Delayed:
         focus = "prediction" if run.dynamics.blocks["gain"].any() else "simulation"
         settings = {"states": model.states, "delays": list(self.delays), "focus": focus}
         size = model.states * (model.inputs + model.outputs) + model.outputs * int(self.direct.sum())
-        return Fit(assemble(self.task, StateSpace.name, settings, model.plant, self.stage, noise), size, run.solution.status, run.solution.iterations)
+        return Fit(
+            assemble(self.task, StateSpace.name, settings, model.plant, self.stage, noise),
+            size,
+            run.solution.status,
+            run.solution.iterations,
+        )
 
     def with_gain(self, run: FreeRun) -> Fit:
         """Add the Kalman gain that predicts best for a plant fitted on its free run."""
@@ -113,7 +126,12 @@ class _Delayed:
             return self.fit(run)
         gain = self.run(run.dynamics, plant=False, gain=True)
         point = dataclasses.replace(gain.solution.point, states=run.solution.point.states)
-        return self.fit(run, dataclasses.replace(gain, solution=dataclasses.replace(gain.solution, point=point)).advanced(20, 1e-3))
+        return self.fit(
+            run,
+            dataclasses.replace(gain, solution=dataclasses.replace(gain.solution, point=point)).advanced(
+                20, 1e-3
+            ),
+        )
 
 
 def _race(runs: Sequence[FreeRun]) -> FreeRun | None:
@@ -153,9 +171,17 @@ class StateSpace(Family):
     def search(self, task: Task) -> Fit:
         task, given = task.sampled(SEARCH_ROWS // 2), GivenLags.of(task, None, None, self.delays)
         signals = len(task.columns.inputs) + len(task.columns.outputs)
-        task.require((self.states or 1) * (signals + 1) + 1, f"a state-space model of order {self.states or 1}")
-        orders = [self.states] if self.states else [n for n in _ORDERS if n == 1 or 8 * n * signals <= task.measurements]
-        first, *others = (_Delayed(task, delays) for delays in delay_choices(likeliest_lags(task, given), given))
+        task.require(
+            (self.states or 1) * (signals + 1) + 1, f"a state-space model of order {self.states or 1}"
+        )
+        orders = (
+            [self.states]
+            if self.states
+            else [n for n in _ORDERS if n == 1 or 8 * n * signals <= task.measurements]
+        )
+        first, *others = (
+            _Delayed(task, delays) for delays in delay_choices(likeliest_lags(task, given), given)
+        )
         fits = self._sweep(first, orders)
         for view in others if fits else ():
             # Shorter delays are tried where they could win: at the best order so far, and a little above it.
@@ -163,7 +189,9 @@ class StateSpace(Family):
             if task.judge.error(best) > 2 * EXACT:
                 fits += self._sweep(view, [n for n in orders if -1 <= n - best.model.dynamics.states <= 2])
         if not fits:
-            raise TooFewRows(f"Too few rows: no experiment is long enough to start a state-space model of order {orders[0]}. Record for longer, or choose fewer states.")
+            raise TooFewRows(
+                f"Too few rows: no experiment is long enough to start a state-space model of order {orders[0]}. Record for longer, or choose fewer states."
+            )
         return task.judge.best(fits)
 
     def _sweep(self, view: _Delayed, orders: Sequence[int]) -> list[Fit]:
@@ -171,16 +199,33 @@ class StateSpace(Family):
         for order in orders:
             view.task.report(f"{self.name}: order {order}")
             starts, new = view.starts(order), []
-            predictor = None if self.focus == "simulation" else _race([view.run(start, plant=True, gain=True) for start in starts])
+            predictor = (
+                None
+                if self.focus == "simulation"
+                else _race([view.run(start, plant=True, gain=True) for start in starts])
+            )
             if predictor is not None:
                 new.append(view.fit(predictor))
                 starts.append(predictor.dynamics)
-            plants = [_stabilised(start) for start in starts] + ([_grown(previous, order, view.task.random(order))] if previous else [])
-            plant = None if self.focus == "prediction" else _race([view.run(start, plant=True, gain=False) for start in plants])
+            plants = [_stabilised(start) for start in starts] + (
+                [_grown(previous, order, view.task.random(order))] if previous else []
+            )
+            plant = (
+                None
+                if self.focus == "prediction"
+                else _race([view.run(start, plant=True, gain=False) for start in plants])
+            )
             if plant is not None:
                 new.append(view.fit(plant))
                 previous = plant.dynamics
-            if DEBUG: print(view.delays,order,predictor and predictor.error,plant and plant.error,[judge.error(f) for f in new])
+            if DEBUG:
+                print(
+                    view.delays,
+                    order,
+                    predictor and predictor.error,
+                    plant and plant.error,
+                    [judge.error(f) for f in new],
+                )
             fits += new
             failures = 0 if fits and judge.best(fits) in new else failures + 1
             if failures >= _PATIENCE or (fits and min(map(judge.error, fits)) < 2 * EXACT):
@@ -193,10 +238,16 @@ class StateSpace(Family):
         assert isinstance(plant, Linear)
         predicting = (self.focus or model.settings["focus"]) == "prediction"
         gain = np.linalg.solve(model.noise.measurement.T, model.noise.process.T).T * predicting
-        start = Predictor(states=plant.states, inputs=plant.inputs, outputs=plant.outputs).with_blocks(**plant.blocks, gain=gain)
+        start = Predictor(states=plant.states, inputs=plant.inputs, outputs=plant.outputs).with_blocks(
+            **plant.blocks, gain=gain
+        )
         run = view.run(start, plant=True, gain=predicting).advanced(40, 1e-5)
         if not math.isfinite(run.error):
-            raise ComputationError("The state-space model diverged on the whole record. Try focus='prediction'.")
+            raise ComputationError(
+                "The state-space model diverged on the whole record. Try focus='prediction'."
+            )
         fit = view.fit(run) if predicting else view.with_gain(run)
         return Fit(with_starts(fit.model, task), fit.size, fit.status, fit.iterations)
-DEBUG=False
+
+
+DEBUG = False

@@ -32,7 +32,10 @@ class Subspace:
         innovations = y - regressors @ observe
         step = least_squares(regressors, self.following[:, :order])
         # The ridge leaves the gain at zero where the innovations are only rounding.
-        gain = np.linalg.solve(innovations.T @ innovations + 1e-12 * len(y) * np.eye(y.shape[1]), innovations.T @ (self.following[:, :order] - regressors @ step))
+        gain = np.linalg.solve(
+            innovations.T @ innovations + 1e-12 * len(y) * np.eye(y.shape[1]),
+            innovations.T @ (self.following[:, :order] - regressors @ step),
+        )
         system = np.hstack([step, observe]).T
         shape = Predictor(states=order, inputs=u.shape[1], outputs=y.shape[1])
         return shape.with_blocks(system=system[:, :-1], bias=system[:, -1], gain=gain.T)
@@ -46,16 +49,27 @@ def subspaces(tracks: Sequence[Track], horizon: int, lead: int) -> list[Subspace
     the same map from a long ARX model (PBSID), which never looks at future inputs.
     """
     inputs, outputs = tracks[0].drive.shape[1], tracks[0].outputs.shape[1]
-    signals = [np.hstack([track.drive, filled(track.outputs)])[lead:] for track in tracks if len(track) > lead + 2 * horizon]
+    signals = [
+        np.hstack([track.drive, filled(track.outputs)])[lead:]
+        for track in tracks
+        if len(track) > lead + 2 * horizon
+    ]
     if not signals:
         return []
     width = inputs + outputs
-    windows = np.concatenate([past(np.vstack([signal, signal[-1:]]), 2 * horizon)[2 * horizon :] for signal in signals])
+    windows = np.concatenate(
+        [past(np.vstack([signal, signal[-1:]]), 2 * horizon)[2 * horizon :] for signal in signals]
+    )
     # A window runs from the newest row to the oldest: the future is its first half, reversed.
     future = windows[:, : horizon * width].reshape(len(windows), horizon, width)[:, ::-1]
     history, now = windows[:, horizon * width :], future[:, 0]
     later = windows[:, (horizon - 1) * width : -width]
-    blocks = [np.ones((len(now), 1)), history, future[..., :inputs].reshape(len(now), -1), future[..., inputs:].reshape(len(now), -1)]
+    blocks = [
+        np.ones((len(now), 1)),
+        history,
+        future[..., :inputs].reshape(len(now), -1),
+        future[..., inputs:].reshape(len(now), -1),
+    ]
     edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
     factor = triangular(np.hstack(blocks))
     if len(now) <= edges[3]:
@@ -65,11 +79,20 @@ def subspaces(tracks: Sequence[Track], horizon: int, lead: int) -> list[Subspace
 
     projection = least_squares(np.hstack([old, coming_u]), coming_y)[: horizon * width]
     markov = least_squares(np.hstack([old, coming_u[:, :inputs]]), coming_y[:, :outputs])[: horizon * width]
-    predictor = np.hstack([np.pad(markov[shift * width :], [(0, shift * width), (0, 0)]) for shift in range(horizon)])
+    predictor = np.hstack(
+        [np.pad(markov[shift * width :], [(0, shift * width), (0, 0)]) for shift in range(horizon)]
+    )
     found = []
     for weights, basis in ((projection, old - coming_u @ least_squares(coming_u, old)), (predictor, old)):
         directions = weights @ np.linalg.svd(basis @ weights, full_matrices=False)[2].T
         states = history @ directions
         centre, spread = states.mean(axis=0), np.maximum(states.std(axis=0), 1e-300)
-        found.append(Subspace((states - centre) / spread, (later @ directions - centre) / spread, now[:, :inputs], now[:, inputs:]))
+        found.append(
+            Subspace(
+                (states - centre) / spread,
+                (later @ directions - centre) / spread,
+                now[:, :inputs],
+                now[:, inputs:],
+            )
+        )
     return found

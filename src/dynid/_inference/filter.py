@@ -48,7 +48,11 @@ def _forward(dynamics: Dynamics, noise: Noise, carry: Any, row: Any) -> tuple[An
     value += slope @ (mean - around)
     seen = ~jnp.isnan(y)
     span = jnp.sqrt(drive[-1]) if dynamics.continuous else 1.0
-    sources = [slope @ root, jnp.concatenate([noise.measurement, span * noise.process]), by_drive * unknown[None]]
+    sources = [
+        slope @ root,
+        jnp.concatenate([noise.measurement, span * noise.process]),
+        by_drive * unknown[None],
+    ]
     adaptive = dynamics.continuous and not dynamics.linear
     if adaptive:
         sources.append(distrust * np.eye(m + n, n, -m))
@@ -80,14 +84,18 @@ def _chunk(dynamics: Dynamics, noise: Noise, carry: Any, rows: Any, z: Array) ->
     return carry, (steps[0], steps[2]), z, smoothed
 
 
-def _sweep(dynamics: Dynamics, noise: Noise, track: Track, start: Any, reference: Floats, smooth: bool) -> Estimate:
+def _sweep(
+    dynamics: Dynamics, noise: Noise, track: Track, start: Any, reference: Floats, smooth: bool
+) -> Estimate:
     """Filter, linearising at `reference` where that is not NaN and at the prediction elsewhere."""
     # The anchors' number varies, and would compile the kernel anew.
     noise, z = noise._replace(anchors=None), np.zeros(dynamics.states)
     columns = track.drive, track.outputs, track.unknown, reference, np.ones(len(track), bool)
 
     def run(first: int, carry: Any, z: Array) -> Any:
-        return _chunk(dynamics, noise, carry, [padded(part[first : first + _CHUNK], _CHUNK) for part in columns], z)
+        return _chunk(
+            dynamics, noise, carry, [padded(part[first : first + _CHUNK], _CHUNK) for part in columns], z
+        )
 
     firsts, carries, parts = range(0, len(track), _CHUNK), [(*start, np.zeros(()))], []
     for first in firsts:

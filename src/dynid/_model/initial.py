@@ -51,7 +51,9 @@ def initial_state(parts: Parts, track: Track, initial: Initial, fitted: Floats) 
     if isinstance(initial, str) and initial == "fitted":
         return fitted, "the state fitted at the start of the training record"
     if not (isinstance(initial, str) and initial == "steady"):
-        raise InputError(f"The start must be 'steady', 'fitted' or values by name (such as x=1), not {initial!r}.")
+        raise InputError(
+            f"The start must be 'steady', 'fitted' or values by name (such as x=1), not {initial!r}."
+        )
     if parts.stage.time_scale is not None:
         first = drive[: parts.dynamics.inputs]
         drive = np.concatenate([first, first, [parts.stage.step / parts.stage.time_scale]])
@@ -75,8 +77,12 @@ def _given(parts: Parts, drive: Floats, values: Mapping[str, float], fitted: Flo
     shown = np.array([np.nan if name in names else values.get(name, np.nan) for name in outputs], float)
     others = "the other states at their fitted start"
     if not np.isnan(shown).all():
-        fitted = state_with_outputs(parts.dynamics, parts.noise, drive, parts.stage.outputs.standardise(shown))
+        fitted = state_with_outputs(
+            parts.dynamics, parts.noise, drive, parts.stage.outputs.standardise(shown)
+        )
         others = "as if it had been holding there"
     given = parts.state_units.standardise(np.array([values.get(name, np.nan) for name in names], float))
     listed = ", ".join(f"{name} = {value:g}" for name, value in values.items())
-    return np.where(np.isnan(given), fitted, given), f"given ({listed}), {others}" if np.isnan(given).any() else f"given ({listed})"
+    return np.where(np.isnan(given), fitted, given), f"given ({listed}), {others}" if np.isnan(
+        given
+    ).any() else f"given ({listed})"

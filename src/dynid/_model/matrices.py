@@ -42,7 +42,9 @@ def matrices(
         u = (line - stage.inputs.offset[columns]) / stage.inputs.scale[columns]
         if stage.time_scale is not None:
             y = dynamics.advance(x, jnp.concatenate([u, u, np.zeros(1)]))[1]
-            return jnp.concatenate([units.scale * dynamics.derivative(x, u) / stage.time_scale, stage.outputs.restore(y)])
+            return jnp.concatenate(
+                [units.scale * dynamics.derivative(x, u) / stage.time_scale, stage.outputs.restore(y)]
+            )
         following, y = dynamics.advance(x, u[np.array([slots[tap] for tap in stage.taps], int)])
         shifted = line[np.array([slots[column, lag - 1] for column, lag in held], int)]
         return jnp.concatenate([units.restore(following), shifted, stage.outputs.restore(y)])
@@ -51,4 +53,12 @@ def matrices(
     slopes, offsets = map(np.array, jax.jit(lambda at: (jax.jacfwd(step)(at), step(at)))(origin))
     names = (*states, *(f"{inputs[column]}[-{lag}]" for column, lag in held))
     upper, lower = slopes[:size], slopes[size:]
-    return Matrices(upper[:, :size], upper[:, size:], lower[:, :size], lower[:, size:], offsets[:size], offsets[size:], names)
+    return Matrices(
+        upper[:, :size],
+        upper[:, size:],
+        lower[:, :size],
+        lower[:, size:],
+        offsets[:size],
+        offsets[size:],
+        names,
+    )

@@ -79,7 +79,9 @@ class Model(Parts):
             If the run blows up. It says where, and holds the rows before.
         """
         if parameters:
-            raise InputError(f"A {self.family} model has no named parameters, so '{next(iter(parameters))}' cannot be set.")
+            raise InputError(
+                f"A {self.family} model has no named parameters, so '{next(iter(parameters))}' cannot be set."
+            )
         if warmup is not None:
             warmup = whole_number(warmup, "The warm-up", 0)
             if warmup and initial is not None:
@@ -116,7 +118,9 @@ class Model(Parts):
             rows = min(warmup or default_warmup(self, track), len(experiment))
             outputs.append(predict_ahead(self.dynamics, self.noise, track, horizon, rows))
             skipped.append(rows + horizon - 1)
-        return self._output_run(record, experiments, outputs, skipped, "filtered from the measured outputs", horizon)
+        return self._output_run(
+            record, experiments, outputs, skipped, "filtered from the measured outputs", horizon
+        )
 
     @numerics()
     def estimate_states(self, data: Any) -> Run:
@@ -136,8 +140,18 @@ class Model(Parts):
             values.append(x)
         if self.stage.time_scale is not None:
             names += tuple(f"d_{name}" for name in names)
-            units = type(units)(np.pad(units.offset, (0, len(units.offset))), np.append(units.scale, units.scale / self.stage.time_scale))
-        run = Run(names, units.restore(np.concatenate(values)), record, "smoothed over all rows", None, self._notes(experiments))
+            units = type(units)(
+                np.pad(units.offset, (0, len(units.offset))),
+                np.append(units.scale, units.scale / self.stage.time_scale),
+            )
+        run = Run(
+            names,
+            units.restore(np.concatenate(values)),
+            record,
+            "smoothed over all rows",
+            None,
+            self._notes(experiments),
+        )
         return _checked(run, experiments, values)
 
     @numerics()
@@ -147,10 +161,14 @@ class Model(Parts):
             raise InputError(f"A {self.family} model steps in discrete time and has no derivative.")
         x, u = np.asarray(state, float), np.atleast_1d(np.asarray(inputs, float))
         if x.shape[-1:] != (self.dynamics.states,) or u.shape[-1] != len(self.inputs) or x.ndim > 2:
-            raise InputError(f"Give the states ({', '.join(self.state_names)}) and the inputs ({', '.join(self.inputs)}).")
+            raise InputError(
+                f"Give the states ({', '.join(self.state_names)}) and the inputs ({', '.join(self.inputs)})."
+            )
         rows = self.state_units.standardise(np.atleast_2d(x))
         held = np.broadcast_to(self.stage.inputs.standardise(u), (len(rows), u.shape[-1]))
-        return (derivative_each(self.dynamics, rows, held) * self.state_units.scale / self.stage.time_scale).reshape(x.shape)
+        return (
+            derivative_each(self.dynamics, rows, held) * self.state_units.scale / self.stage.time_scale
+        ).reshape(x.shape)
 
     @functools.cached_property
     def matrices(self) -> Matrices:
@@ -164,6 +182,26 @@ class Model(Parts):
     B = property(lambda self: self.matrices.B, doc="The input matrix of a linear model.")
     C = property(lambda self: self.matrices.C, doc="The output matrix of a linear model.")
     D = property(lambda self: self.matrices.D, doc="The feedthrough matrix of a linear model.")
+
+    @property
+    def coefficients(self) -> dict[str, dict[str, float]]:
+        """For each output of an ARX model, the factor of each term: ``{"y": {"y[-1]": 0.9, "u[-2]": 0.1, "1": 0.0}}``."""
+        if self.family != "arx":
+            raise AttributeError(f"Only an arx model has coefficients, and this one is {self.family}.")
+        found = self.matrices
+        used = {
+            *self.state_names,
+            "1",
+            *(f"{self.inputs[i]}[-{lag}]" if lag else self.inputs[i] for i, lag in self.stage.taps),
+        }
+        terms, rows = (
+            (*found.states, *self.inputs, "1"),
+            np.column_stack([found.C, found.D, found.output_offset]),
+        )
+        return {
+            output: {term: float(value) for term, value in zip(terms, row, strict=True) if term in used}
+            for output, row in zip(self.outputs, rows, strict=True)
+        }
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. A failure leaves an existing file as it was."""
@@ -179,7 +217,9 @@ class Model(Parts):
         if given is None:
             return forecast_origin(track) or default_warmup(self, track)
         if given > len(experiment):
-            raise InputError(f"The warm-up of {given} rows is longer than {experiment.name} ({len(experiment)}). Shorten it.")
+            raise InputError(
+                f"The warm-up of {given} rows is longer than {experiment.name} ({len(experiment)}). Shorten it."
+            )
         if given and np.isnan(experiment.outputs[:given]).all():
             raise InputError(
                 f"The first {given} rows of {experiment.name} hold no value of {', '.join(self.outputs)} to warm up on. "
@@ -218,9 +258,19 @@ class Model(Parts):
         horizon: int | None,
     ) -> Run:
         units = self.stage.outputs
-        errors = [(units.restore(y) - run.outputs)[rows:] for y, run, rows in zip(outputs, experiments, skipped, strict=True)]
+        errors = [
+            (units.restore(y) - run.outputs)[rows:]
+            for y, run, rows in zip(outputs, experiments, skipped, strict=True)
+        ]
         score = Score.of(np.concatenate(errors), self.outputs, units.scale, horizon)
-        run = Run(self.outputs, units.restore(np.concatenate(outputs)), record, start, score, self._notes(experiments))
+        run = Run(
+            self.outputs,
+            units.restore(np.concatenate(outputs)),
+            record,
+            start,
+            score,
+            self._notes(experiments),
+        )
         return _checked(run, experiments, outputs)
 
 

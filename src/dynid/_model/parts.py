@@ -45,7 +45,11 @@ class Parts:
         outputs, taken = self.columns.outputs, self.columns.outputs + self.columns.inputs
         hidden = iter(self.hidden_names or unnamed_states(self.dynamics.states, taken))
         return tuple(
-            next(hidden) if held is None else f"{outputs[held[0]]}[-{held[1]}]" if held[1] else outputs[held[0]]
+            next(hidden)
+            if held is None
+            else f"{outputs[held[0]]}[-{held[1]}]"
+            if held[1]
+            else outputs[held[0]]
             for held in self.dynamics.state_outputs
         )
 
@@ -53,7 +57,10 @@ class Parts:
     def state_units(self) -> Scaling:
         """States that hold an output have its units. The others have none."""
         outputs = self.stage.outputs
-        pairs = [(0, 1) if held is None else (outputs.offset[held[0]], outputs.scale[held[0]]) for held in self.dynamics.state_outputs]
+        pairs = [
+            (0, 1) if held is None else (outputs.offset[held[0]], outputs.scale[held[0]])
+            for held in self.dynamics.state_outputs
+        ]
         return Scaling(*np.array(pairs, float).T)
 
     def padded(self) -> tuple[Dynamics, Noise, InputStage]:

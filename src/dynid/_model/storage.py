@@ -27,12 +27,21 @@ FORMAT_VERSION = 1
 MAX_BYTES = 256 * 2**20
 MAX_LAG = 100_000
 _HEADER = "model.json"
-_FORMS: dict[str, type[Dynamics]] = {"linear": Linear, "lagged": Lagged, "polynomial": Polynomial, "field": NeuralField}
+_FORMS: dict[str, type[Dynamics]] = {
+    "linear": Linear,
+    "lagged": Lagged,
+    "polynomial": Polynomial,
+    "field": NeuralField,
+}
 
 
 def write(model: Parts, path: str | os.PathLike[str]) -> None:
     dynamics, stage = model.dynamics, model.stage
-    fields = [field for field in dataclasses.fields(dynamics) if field.name != "theta"]
+    fields = [
+        field
+        for field in dataclasses.fields(dynamics)
+        if field.name != "theta" and getattr(dynamics, field.name) is not None
+    ]
     header = {
         "format": "dynid",
         "version": FORMAT_VERSION,
@@ -50,7 +59,11 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         "starts": model.starts,
         **{f"noise/{name}": array for name, array in model.noise._asdict().items()},
         **{f"parameters/{name}": block for name, block in dynamics.blocks.items()},
-        **{f"constants/{field.name}": getattr(dynamics, field.name) for field in fields if field.type is Array},
+        **{
+            f"constants/{field.name}": getattr(dynamics, field.name)
+            for field in fields
+            if field.type is Array
+        },
     }
     content = io.BytesIO()
     # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
@@ -76,7 +89,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             if _HEADER not in archive.namelist():
                 raise InputError(foreign)
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise InputError(f"'{path}' unpacks to more than {MAX_BYTES >> 20} MiB, which no dynid model does.")
+                raise InputError(
+                    f"'{path}' unpacks to more than {MAX_BYTES >> 20} MiB, which no dynid model does."
+                )
             header = json.loads(archive.read(_HEADER))
             if not isinstance(header, dict) or header.get("format") != "dynid":
                 raise InputError(foreign)
@@ -85,7 +100,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                     f"'{path}' was saved by a newer dynid (format {header['version']}; this one reads up to "
                     f"{FORMAT_VERSION}). Upgrade dynid to open it."
                 )
-            arrays = {name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
+            arrays = {
+                name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")
+            }
         return _assemble(header, arrays)
     except InputError:
         raise
@@ -93,7 +110,9 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     except Exception as error:
         if isinstance(error, zipfile.BadZipFile) and not opening.endswith(_HEADER.encode()):
             raise InputError(foreign) from None
-        raise InputError(f"The model '{path}' is truncated or damaged ({error}). Copy or fit it again.") from None
+        raise InputError(
+            f"The model '{path}' is truncated or damaged ({error}). Copy or fit it again."
+        ) from None
 
 
 def _array(content: bytes) -> Any:
@@ -112,8 +131,13 @@ def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
 
     dynamics = _FORMS[header["form"]](**_frozen(header["sizes"]), **group("constants"))
     blocks = group("parameters")
-    _require({name: block.shape for name, block in blocks.items()} == dynamics.layout, "its parameters have other sizes")
-    stage = header["stage"] | {"taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])}
+    _require(
+        {name: block.shape for name, block in blocks.items()} == dynamics.layout,
+        "its parameters have other sizes",
+    )
+    stage = header["stage"] | {
+        "taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])
+    }
     fields = {
         "family": str(header["family"]),
         "settings": dict(header["settings"]),
@@ -132,16 +156,36 @@ def _check(model: Parts) -> None:
     dynamics, stage, noise, columns = model.dynamics, model.stage, model.noise, model.columns
     n, m, inputs = dynamics.states, dynamics.outputs, len(columns.inputs)
     _require(all(isinstance(name, str) for name in columns.inputs + columns.outputs), "a name is not text")
-    _require(len(model.state_names) == n and len(columns.outputs) == m and len(columns.span) == 2, "names are missing")
-    _require(stage.inputs.scale.shape == (inputs,) and stage.outputs.scale.shape == (m,), "its scaling has other sizes")
+    _require(
+        len(model.state_names) == n and len(columns.outputs) == m and len(columns.span) == 2,
+        "names are missing",
+    )
+    _require(
+        stage.inputs.scale.shape == (inputs,) and stage.outputs.scale.shape == (m,),
+        "its scaling has other sizes",
+    )
     lengths = [stage.step, columns.dt, stage.time_scale or 1.0, *stage.inputs.scale, *stage.outputs.scale]
     _require(all(0 < length < math.inf for length in lengths), "a step or scale is not positive")
-    _require((stage.time_scale is not None) == dynamics.continuous and stage.hold in ("zero", "linear"), "its clock is wrong")
-    _require(all(0 <= column < inputs and 0 <= lag <= MAX_LAG for column, lag in stage.taps), "a delay is out of range")
-    _require(dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes")
+    _require(
+        (stage.time_scale is not None) == dynamics.continuous and stage.hold in ("zero", "linear"),
+        "its clock is wrong",
+    )
+    _require(
+        all(0 <= column < inputs and 0 <= lag <= MAX_LAG for column, lag in stage.taps),
+        "a delay is out of range",
+    )
+    _require(
+        dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes"
+    )
     sources = noise.process.shape[1]
-    _require(noise.process.shape == (n, sources) and noise.measurement.shape == (m, sources), "its noise has other sizes")
-    _require(all(len(x) and x.shape[1:] == (n,) for x in (noise.anchors, model.starts)), "its starts have other sizes")
+    _require(
+        noise.process.shape == (n, sources) and noise.measurement.shape == (m, sources),
+        "its noise has other sizes",
+    )
+    _require(
+        all(len(x) and x.shape[1:] == (n,) for x in (noise.anchors, model.starts)),
+        "its starts have other sizes",
+    )
     drive = np.zeros(2 * inputs + 1 if dynamics.continuous else dynamics.inputs)
     jax.eval_shape(type(dynamics).advance, dynamics, np.zeros(n), drive)
 

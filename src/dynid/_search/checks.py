@@ -18,17 +18,25 @@ def check_fittable(data: Data) -> None:
         raise InputError("The record has no outputs to fit. Name at least one (-y, outputs=).")
     names = data.input_names + data.output_names
     if len(names) > MAX_SIGNALS:
-        raise InputError(f"The record has {len(names)} signals, and a fit takes at most {MAX_SIGNALS}. Choose fewer.")
+        raise InputError(
+            f"The record has {len(names)} signals, and a fit takes at most {MAX_SIGNALS}. Choose fewer."
+        )
     for name in names:
         values = data[name][~np.isnan(data[name])]
         if not len(values):
             raise InputError(f"The column '{name}' has no values. Fill it in, or leave it out.")
         if name in data.output_names and len(values) < MIN_ROWS:
-            raise InputError(f"Too few rows: '{name}' has {len(values)} values, and a fit needs at least {MIN_ROWS}. Record for longer.")
+            raise InputError(
+                f"Too few rows: '{name}' has {len(values)} values, and a fit needs at least {MIN_ROWS}. Record for longer."
+            )
     for name in names:
         values = data[name][~np.isnan(data[name])]
         if np.ptp(values) <= 4 * np.spacing(np.abs(values).max()):
-            remedy = "rows where it varies" if name in data.output_names else "rows where it differs, such as those before a step"
+            remedy = (
+                "rows where it varies"
+                if name in data.output_names
+                else "rows where it differs, such as those before a step"
+            )
             raise InputError(
                 f"The signal '{name}' is constant ({values[0]:g}) over all runs, so nothing can be learned about it. "
                 f"Leave it out, or add {remedy}."

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,12 @@ from dynid._model.model import Model
 from dynid._model.records import Columns
 from dynid._model.score import Score
 from dynid._search.checks import check_fittable
-from dynid._search.holdout import hold_out, judge_on, split_at_gaps
+from dynid._search.holdout import PARTS, hold_out, judge_on, split_at_gaps
 from dynid._search.progress import progress_bar
 from dynid._search.result import Result
 
+_CROSS_VALIDATED = 3000
+"""Up to this many measurements, each part of a record can be held out in turn."""
 _SOLVED = 1e-5
 """A held-out error below which no costlier family is tried."""
 
@@ -32,11 +34,11 @@ _SOLVED = 1e-5
 @numerics()
 def fit(
     data: Data,
-    model: Family | str | None = None,
+    model: Family | str | Sequence[Family | str] | None = None,
     *,
     validation: Any = None,
     start: Model | Result | None = None,
-    hold: Hold = "zero",
+    hold: Hold | None = None,
     seed: int = 0,
     progress: bool = False,
 ) -> Result:
@@ -45,14 +47,15 @@ def fit(
     Parameters
     ----------
     model
-        A family such as ``NARX(lags=3)``, or its name. By default every family that suits the record is tried.
+        A family such as ``NARX(lags=3)``, its name, or a list of them to compare. By default
+        every family that suits the record is tried.
     validation
         A record to choose and score on, which is never fitted. Without it, a quarter of `data` is held out for
         that, and the chosen model is then refitted on everything.
     start
         An earlier model of the same signals to go on from. It keeps its family and sizes.
     hold
-        How the inputs move between rows: ``"zero"`` (held) or ``"linear"``.
+        How the inputs move between rows: ``"zero"`` (held, the default) or ``"linear"``.
     seed
         The same seed gives the same model.
     progress
@@ -61,7 +64,7 @@ def fit(
     check_fittable(data)
     start = start.model if isinstance(start, Result) else start
     families = _families(model, start, data)
-    whole, notes = _task(data, start, hold, seed)
+    whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed)
     task, scored_on = _judged(whole, validation)
     with progress_bar(progress, len(families) + 1) as report:
         try:
@@ -73,35 +76,59 @@ def fit(
             fits = _search(families, task, start, report)
         judge = task.judge
         chosen, horizon = judge.best(list(fits)), judge.horizon_for(list(fits))
-        final = fits[chosen].refine(chosen.model, dataclasses.replace(whole, report=functools.partial(report, done=len(families))))
+        final = fits[chosen].refine(
+            chosen.model, dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
+        )
     if scored_on != "held-out":
         # These rows were not added by the refit, so they can still tell whether it helped.
         if scored_on == "validation" and judge.error(final, horizon) > 1.1 * judge.error(chosen, horizon):
             final = chosen
         fits = {final if fit is chosen else fit: family for fit, family in fits.items()}
         chosen = final
-    scores = {fit: _score(judge, fit, horizon) for fit in sorted(fits, key=lambda fit: judge.error(fit, horizon))}
+    scores = {
+        fit: _score(judge, fit, horizon) for fit in sorted(fits, key=lambda fit: judge.error(fit, horizon))
+    }
     ranking = tuple((fit.model, score) for fit, score in scores.items())
-    quality = verdict(scores[chosen], judge.baseline(horizon), scored_on != "training", bool(data.input_names))
-    return Result(final.model, final.status, final.iterations, scores[chosen], scored_on, *quality, ranking, notes)
+    quality = verdict(
+        scores[chosen], judge.baseline(horizon), scored_on != "training", bool(data.input_names)
+    )
+    return Result(
+        final.model, final.status, final.iterations, scores[chosen], scored_on, *quality, ranking, notes
+    )
 
 
-def _families(model: Family | str | None, start: Model | None, data: Data) -> list[Family]:
-    if isinstance(model, type) and issubclass(model, Family):
-        model = model()
-    if isinstance(model, str):
-        model = None if model == "auto" else family_named(model)()
-    if model is not None and not isinstance(model, Family):
+def _family(model: Any) -> Family:
+    family = family_named(model) if isinstance(model, str) else model
+    family = family() if isinstance(family, type) and issubclass(family, Family) else family
+    if not isinstance(family, Family):
         raise InputError(f"The model must be a family such as dynid.ARX(), or its name, not {model!r}.")
+    return family
+
+
+def _families(model: Any, start: Model | None, data: Data) -> list[Family]:
+    chosen = (
+        FAMILIES
+        if model is None or model == "auto"
+        else model
+        if isinstance(model, list | tuple) and model
+        else [model]
+    )
+    families = [_family(entry) for entry in chosen]
     if start is None:
-        return [model] if model else [family() for family in FAMILIES.values()]
+        return families
     if not isinstance(start, Model):
-        raise InputError(f"start must be a fitted model, not a {type(start).__name__}. Open a file with dynid.load.")
+        raise InputError(
+            f"start must be a fitted model, not a {type(start).__name__}. Open a file with dynid.load."
+        )
     if (start.inputs, start.outputs) != (data.input_names, data.output_names):
-        raise InputError(f"The start ({start!r}) has other signals than the record ({data!r}). Give both the same.")
-    if model is not None and not model.allows(start):
-        raise InputError(f"The start ({start!r}) is not a {model!r}. Leave out one of the two.")
-    return [model or family_named(start.family)()]
+        raise InputError(
+            f"The start ({start!r}) has other signals than the record ({data!r}). Give both the same."
+        )
+    if not (families := [family for family in families if family.allows(start)]):
+        raise InputError(
+            f"The start ({start!r}) is of another family or size than the model asked for. Leave out one of the two."
+        )
+    return families[:1]
 
 
 def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task, tuple[str, ...]]:
@@ -119,29 +146,49 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task,
     outputs = start.stage.outputs if start else Scaling.of(np.concatenate([run.outputs for run in given]))
     judge = judge_on(experiments, outputs, held_out=False)
     if judge is None:
-        raise InputError("Too few rows: no experiment has two rows with a measured output. Check the experiment column.")
+        raise InputError(
+            "Too few rows: no experiment has two rows with a measured output. Check the experiment column."
+        )
     return Task(experiments, columns, inputs, outputs, judge, hold, whole_number(seed, "The seed", 0)), notes
 
 
 def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
     """The task to search on, and what its judge sees."""
     if validation is not None:
-        given = [dataclasses.replace(run, name="the validation record") for run in whole.columns.arrange(validation)[1]]
+        given = [
+            dataclasses.replace(run, name="the validation record")
+            for run in whole.columns.arrange(validation)[1]
+        ]
         judge = judge_on(split_at_gaps(given, whole.columns.dt), whole.outputs, held_out=True)
         if judge is None:
-            raise InputError(f"The validation record has no measured {', '.join(whole.columns.outputs)} to score on. Add them.")
+            raise InputError(
+                f"The validation record has no measured {', '.join(whole.columns.outputs)} to score on. Add them."
+            )
         return dataclasses.replace(whole, judge=judge), "validation"
     if split := hold_out(whole.experiments, whole.inputs, whole.outputs):
-        return dataclasses.replace(whole, experiments=split[0], judge=split[1]), "held-out"
+        parts = range(PARTS - 1 if whole.measurements <= _CROSS_VALIDATED else 0)
+        others = filter(
+            None, (hold_out(whole.experiments, whole.inputs, whole.outputs, part) for part in parts)
+        )
+        rotations = [dataclasses.replace(whole, experiments=rows, judge=judge) for rows, judge in others]
+        return dataclasses.replace(
+            whole, experiments=split[0], judge=split[1], rotations=rotations
+        ), "held-out"
     return whole, "training"
 
 
-def _search(families: list[Family], task: Task, start: Model | None, report: Callable[..., None]) -> dict[Fit, Family]:
+def _search(
+    families: list[Family], task: Task, start: Model | None, report: Callable[..., None]
+) -> dict[Fit, Family]:
     """The best candidate of each family that can be fitted to this record."""
     fits: dict[Fit, Family] = {}
     refusals: list[Exception] = []
     for done, family in enumerate(families):
-        if fits and (min(map(task.judge.error, fits)) < _SOLVED and task.columns.inputs or not family.worth_trying(task)):
+        if fits and (
+            min(map(task.judge.error, fits)) < _SOLVED
+            and task.columns.inputs
+            or not family.worth_trying(task)
+        ):
             continue
         reporting = dataclasses.replace(task, report=functools.partial(report, done=done))
         try:

@@ -8,8 +8,8 @@ from dynid._data.data import Experiment
 from dynid._dynamics.scaling import Scaling
 from dynid._families.judge import Judge
 
-_SHARE = 4
-"""One row or experiment in this many is held out."""
+PARTS = 4
+"""One of this many parts of a record is held out."""
 _MIN_ROWS = 40
 _MAX_WARMUP = 2000
 _LONG_GAP = 20
@@ -30,7 +30,9 @@ def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experime
                 lost[rows[gap] + 1 : rows[gap + 1]] = True
                 breaks |= {rows[gap] + 1, rows[gap + 1]}
         edges = sorted({0, len(run), *breaks})
-        pieces += [run.rows(first, last) for first, last in zip(edges, edges[1:], strict=False) if not lost[first]]
+        pieces += [
+            run.rows(first, last) for first, last in zip(edges, edges[1:], strict=False) if not lost[first]
+        ]
     return [piece for piece in pieces if len(piece) > 1 and not np.isnan(piece.outputs).all()]
 
 
@@ -50,27 +52,40 @@ def judge_on(experiments: Sequence[Experiment], units: Scaling, *, held_out: boo
     return Judge(runs, warmups, units, held_out) if runs else None
 
 
-def hold_out(experiments: Sequence[Experiment], inputs: Scaling, outputs: Scaling) -> tuple[list[Experiment], Judge] | None:
-    """Whole experiments if there are enough, else the end of each. None if the rest would not represent the record."""
-    if len(experiments) >= _SHARE:
-        held = experiments[_SHARE // 2 :: _SHARE]
+def hold_out(
+    experiments: Sequence[Experiment], inputs: Scaling, outputs: Scaling, part: int = PARTS - 1
+) -> tuple[list[Experiment], Judge] | None:
+    """The rows to fit, and a judge on one `part`: whole experiments if there are enough, else a block of each.
+
+    None if the rows to fit would not represent the record.
+    """
+    if len(experiments) >= PARTS:
+        # The last part is not the last experiment, which in a sweep of conditions would be an extreme.
+        held = experiments[(part - 1) % PARTS :: PARTS]
         train, judge = [run for run in experiments if run not in held], judge_on(held, outputs, held_out=True)
     else:
-        train, ends, warmups = [], [], []
+        train, blocks, warmups = [], [], []
         for run in experiments:
             measured = _measured_rows(run)
             if len(measured) < _MIN_ROWS:
                 train.append(run)
                 continue
-            cut = int(measured[-(len(measured) // _SHARE)])
-            # The warm-up lies in the training rows, so every held-out row is scored.
-            first = int(measured[measured < cut][-min(max(128, len(measured) // 10), _MAX_WARMUP) :][0])
-            train.append(run.rows(0, cut))
-            ends.append(run.rows(first, measured[-1] + 1))
-            warmups.append(cut - first)
-        judge = Judge(ends, warmups, outputs) if ends else None
+            rows = np.array_split(measured, PARTS)[part]
+            first, last = int(rows[0]), int(rows[-1]) + 1
+            train += [
+                piece for piece in (run.rows(0, first), run.rows(last, None)) if len(_measured_rows(piece))
+            ]
+            # The warm-up lies in the rows before, where there are any, so that the whole block is scored.
+            before = measured[measured < first][-min(max(128, len(measured) // 10), _MAX_WARMUP) :]
+            blocks.append(run.rows(int(before[0]) if len(before) else first, last))
+            warmups.append(
+                first - int(before[0]) if len(before) else int(rows[min(len(rows) // 4, 50)]) - first
+            )
+        judge = Judge(blocks, warmups, outputs) if blocks else None
     if judge is None or any(np.isnan(run.inputs).all(axis=0).any() for run in [*train, *judge.experiments]):
         return None
-    signals = np.concatenate([np.hstack([inputs.standardise(r.inputs), outputs.standardise(r.outputs)]) for r in train])
+    signals = np.concatenate(
+        [np.hstack([inputs.standardise(r.inputs), outputs.standardise(r.outputs)]) for r in train]
+    )
     moving = np.fmax.reduce(signals) - np.fmin.reduce(signals) > 0.3
     return (train, judge) if moving.all() else None

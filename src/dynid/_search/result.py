@@ -58,7 +58,9 @@ class Result:
             "reason": self.reason,
             "parameters": self.parameters,
             "states": self.states,
-            "ranking": [{"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking],
+            "ranking": [
+                {"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking
+            ],
             "notes": list(self.notes),
         }
 
@@ -70,9 +72,14 @@ class Result:
             ("Status", f"{self.status}: {self.status.reason}"),
         ]
         if self.model.dt is None:
-            lines.append(("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items())))
+            lines.append(
+                ("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items()))
+            )
         if len(self.ranking) > 1:
-            errors = [f"{model.family} {f'{100 * score.relative:.3g}%' if score else 'diverged'}" for model, score in self.ranking]
+            errors = [
+                f"{model.family} {f'{100 * score.relative:.3g}%' if score else 'diverged'}"
+                for model, score in self.ranking
+            ]
             lines.append(("Compared", ", ".join(errors)))
         lines += [("Note", note) for note in self.notes]
         return "\n".join(f"{label:<11}{text}" for label, text in lines)

@@ -26,9 +26,10 @@ class Curvature:
     log_ratio: float
     determined: Floats
 
-    def weight_variance(self, theta: Floats, group: Booleans) -> float:
-        """The prior variance of a group of parameters that makes the data most likely."""
-        return float(theta[group] @ theta[group]) / max(float(self.determined[group].sum()), 0.5)
+    def retuned(self, variances: Floats, theta: Floats, group: Booleans) -> Floats:
+        """Prior `variances`, with the common one of a group set to what makes the data most likely."""
+        likeliest = theta[group] @ theta[group] / max(self.determined[group].sum(), 0.5)
+        return np.where(group, np.clip(likeliest, 1e-8, 1e2), variances)
 
 
 def curvature(problem: Problem, point: Point, prior: Prior) -> Curvature:
@@ -53,4 +54,7 @@ def correlation_time(errors: Floats) -> float:
     covariance = np.fft.irfft(spectrum.sum(axis=1))[: max(len(errors) // 4, 1)]
     if not covariance[0] > 0:
         return 1.0
-    return max(float(2 * ((covariance / covariance[0]) ** 2).sum() - 1 - len(covariance) / len(errors)), 1.0)
+    # Squares keep an oscillating autocorrelation from cancelling itself. The last term is what white noise would give.
+    return max(
+        float(4 * ((covariance[1:] / covariance[0]) ** 2).sum() + 1 - 4 * len(covariance) / len(errors)), 1.0
+    )

@@ -78,7 +78,11 @@ class Factor:
 
     def _substitute(self, right: Floats, transpose: str = "N") -> Floats:
         """Solve with the banded factor, overwriting `right`."""
-        return lapack.dtbtrs(self._band, right, uplo="L", trans=transpose, overwrite_b=1)[0] if right.size else right
+        return (
+            lapack.dtbtrs(self._band, right, uplo="L", trans=transpose, overwrite_b=1)[0]
+            if right.size
+            else right
+        )
 
     def descend(self, gradient: Point) -> tuple[Point, float]:
         """The step ``-H⁻¹ gradient``, and ``-gradient · step``."""
@@ -91,7 +95,9 @@ class Factor:
             theta[self.columns] = -lapack.dpotrs(self._schur, pull * self._slope, lower=1)[0]
         change = theta[self.columns] * self._slope
         if self._band is not None:
-            states = -self._substitute((halfway + self._coupling @ change)[:, None], "T").reshape(states.shape)
+            states = -self._substitute((halfway + self._coupling @ change)[:, None], "T").reshape(
+                states.shape
+            )
         return Point(theta, states), float(gain - pull @ change)
 
     def log_determinant(self) -> float:

@@ -56,7 +56,9 @@ class Shooting(Problem):
         if self._last is None or self._last[0] is not point:
             dynamics, x, chunks = self.dynamics.with_theta(point.theta), point.states[0], []
             for rows in self._chunks():
-                x, chunk = roll_chunk(dynamics, x, self.drive[rows], self.restart[rows], point.states[self.owner[rows]])
+                x, chunk = roll_chunk(
+                    dynamics, x, self.drive[rows], self.restart[rows], point.states[self.owner[rows]]
+                )
                 chunks.append(chunk)
             states, outputs = (np.concatenate(part)[: self.rows] for part in zip(*chunks, strict=True))
             self._last = point, states, outputs
@@ -84,7 +86,10 @@ class Shooting(Problem):
         residuals, factors, _ = self.misfit.weigh(outputs, self.measured)
         (runs, n), size = point.states.shape, len(point.theta)
         gram, gradient = np.zeros((size, size)), np.zeros(size)
-        by_start, start_gradient = np.zeros((runs, n, n + size)), self.start_penalty * (point.states - self.starts)
+        by_start, start_gradient = (
+            np.zeros((runs, n, n + size)),
+            self.start_penalty * (point.states - self.starts),
+        )
         for rows, jacobian in self._jacobians(point, states):
             error, factor = residuals[rows], factors[rows]
             jacobian = jacobian[: len(error)]

@@ -50,7 +50,9 @@ class Trajectory(Problem):
         self.measured = np.concatenate([_segments(track.outputs, stride, np.nan) for track in tracks])
         ends = np.cumsum([-(-len(track) // stride) for track in tracks])
         self.firsts = np.concatenate([[0], ends[:-1]])
-        intervals = self.drive[:, :, -1].sum(axis=1) if dynamics.continuous else np.full(ends[-1], float(stride))
+        intervals = (
+            self.drive[:, :, -1].sum(axis=1) if dynamics.continuous else np.full(ends[-1], float(stride))
+        )
         self.links = np.sqrt(unit / np.maximum(intervals, 1e-2 * unit))[:, None]
         self.links[ends - 1] = 0.0
         self.measurements = int((~np.isnan(self.measured)).sum())
@@ -140,7 +142,9 @@ class Trajectory(Problem):
         n, weights = self.dynamics.states, self.stiffness * self.links
         by_node, by_theta = normal.defect_jacobian[..., :n], normal.defect_jacobian[..., n:]
         moved = trial.states - point.states
-        expected = normal.defects + (by_node @ moved[..., None])[..., 0] + by_theta @ (trial.theta - point.theta)
+        expected = (
+            normal.defects + (by_node @ moved[..., None])[..., 0] + by_theta @ (trial.theta - point.theta)
+        )
         expected[:-1] -= weights[:-1] * moved[1:]
         missed = self.stiffness * self.residuals(trial)[1] - expected
         pulls = (missed[:, None] @ normal.defect_jacobian)[:, 0]

@@ -1,0 +1,50 @@
+"""What the benchmarks share."""
+
+import json
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass
+class Row:
+    case: str
+    measure: str
+    value: float
+    target: float | None
+    remark: str = ""
+    at_least: bool = False
+
+    @property
+    def missed(self):
+        return self.target is not None and not (
+            self.value >= self.target if self.at_least else self.value <= self.target
+        )
+
+    def __str__(self):
+        target = "" if self.target is None else f"{'≥' if self.at_least else '≤'} {self.target:.3g}"
+        value = f"{self.value:.4g}" if self.value >= 0.1 else f"{self.value:.2g}"
+        return (
+            f"| {self.case} | {self.measure} | {value} | {target}{' MISSED' * self.missed} | {self.remark} |"
+        )
+
+
+def relative(estimate, truth):
+    """The relative L2 error."""
+    return np.linalg.norm(estimate - truth) / np.linalg.norm(truth)
+
+
+def timed(*arguments, environment=None):
+    """The JSON that a Python program prints, and its whole time."""
+    started = time.perf_counter()
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, check=True, env=environment
+    )
+    return json.loads(done.stdout), time.perf_counter() - started
+
+
+def command(*arguments, environment=None):
+    return timed("-m", "dynid", *arguments, "--json", environment=environment)

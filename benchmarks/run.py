@@ -1,0 +1,39 @@
+"""Print the figures of docs/benchmarks.md as Markdown tables. The exit status is 1 if a target is missed.
+
+python benchmarks/run.py [--data FOLDER] [SECTION ...]
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import records
+import simulated
+
+SIMULATED = [simulated.clean, simulated.noisy, simulated.oscillator, simulated.speed]
+MEASURED = [records.driven, records.pendulum, records.several_signals]
+
+
+def main():
+    sections = {section.__name__: section for section in SIMULATED + MEASURED}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(sections)}; all by default")
+    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - set(sections):
+        parser.error(f"there is no section {unknown.pop()}")
+    missed = 0
+    for name in options.sections or sections:
+        print(f"\n## {name}\n")
+        if sections[name] in MEASURED and not options.data.is_dir():
+            print(f"Skipped: the measured records are not in {options.data}.")
+            continue
+        print("| Case | Measure | Result | Target | Remark |\n|---|---|---|---|---|")
+        for row in sections[name](options.data):
+            print(row, flush=True)
+            missed += row.missed
+    sys.exit(bool(missed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,3 @@
+from dynid._cli.main import main
+
+main()

@@ -1,0 +1,181 @@
+"""`dynid fit` and `dynid demo`."""
+
+import dataclasses
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import dynid
+from dynid._cli.shared import Json, Seed, check_destination, is_model, print_json, say
+from dynid._errors import InputError
+
+
+def fit(
+    files: Annotated[
+        list[Path], typer.Argument(metavar="FILE...", help="Measurements. Each file is one run.")
+    ],
+    outputs: Annotated[
+        list[str], typer.Option("-y", "--output", metavar="COLUMN", help="A measured output. Repeats.")
+    ],
+    inputs: Annotated[
+        list[str] | None, typer.Option("-u", "--input", metavar="COLUMN", help="An input. Repeats.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The time column, if it is not plain.")
+    ] = None,
+    dt: Annotated[
+        float | None, typer.Option(metavar="STEP", help="The step, if there is no time column.")
+    ] = None,
+    experiment: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="The column that labels the runs.")
+    ] = None,
+    validation: Annotated[
+        list[Path] | None, typer.Option(metavar="FILE", help="Choose and score on this record.")
+    ] = None,
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx or neural-ode.")
+    ] = "auto",
+    states: Annotated[
+        str | None, typer.Option(metavar="N", help="The number of states, or names such as x,y,z.")
+    ] = None,
+    lags: Annotated[int | None, typer.Option(metavar="N", help="Past outputs of arx and narx.")] = None,
+    input_lags: Annotated[
+        str | None, typer.Option(metavar="N[,N]", help="Values of each input in arx and narx.")
+    ] = None,
+    delays: Annotated[
+        str | None, typer.Option("--delays", "--delay", metavar="N[,N]", help="Input delays in rows.")
+    ] = None,
+    kind: Annotated[str | None, typer.Option(metavar="NAME", help="For narx: mlp or polynomial.")] = None,
+    width: Annotated[int | None, typer.Option(metavar="N", help="Tanh units of narx and neural-ode.")] = None,
+    degree: Annotated[int | None, typer.Option(metavar="N", help="The degree of a polynomial narx.")] = None,
+    features: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--feature", metavar="TERM", help="For neural-ode: a candidate term such as x*y. Repeats."
+        ),
+    ] = None,
+    stiffness: Annotated[
+        float | None, typer.Option(help="For neural-ode: measurement noise over process noise.")
+    ] = None,
+    focus: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For statespace: simulation or prediction.")
+    ] = None,
+    hold: Annotated[
+        Literal["zero", "linear"] | None, typer.Option(help="How inputs move between rows; zero by default.")
+    ] = None,
+    start: Annotated[Path | None, typer.Option(metavar="MODEL", help="Go on from this saved model.")] = None,
+    seed: Seed = 0,
+    save: Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Fit a model to measurements. Sizes that are left out are chosen from the data."""
+    check_destination(save, [*files, *(validation or [])])
+    if (
+        save
+        and save.is_file()
+        and save.stat().st_size
+        and save.suffix.lower() in (".csv", ".tsv", ".txt", ".dat")
+        and not is_model(save)
+    ):
+        raise InputError(f"'{save}' is a data file, and --save would overwrite it. Choose another path.")
+    columns: dict[str, Any] = {
+        "inputs": inputs or [],
+        "outputs": outputs,
+        "time": time,
+        "dt": dt,
+        "experiment": experiment,
+    }
+    data = dynid.read(files, **columns)
+    sizes = {
+        "states": states
+        and (
+            _numbers(states, "--states")
+            if states.lstrip("-")[:1].isdigit()
+            else [name.strip() for name in states.split(",")]
+        ),
+        "lags": lags,
+        "input_lags": input_lags and _numbers(input_lags, "--input-lags"),
+        "delays": delays and _numbers(delays, "--delays"),
+        "kind": kind,
+        "width": width,
+        "degree": degree,
+        "features": features or None,
+        "stiffness": stiffness,
+        "focus": focus,
+    }
+    result = dynid.fit(
+        data,
+        _families(model, {name: value for name, value in sizes.items() if value is not None}),
+        validation=validation or None,
+        start=dynid.load(start) if start else None,
+        hold=hold,
+        seed=seed,
+        progress=sys.stderr.isatty(),
+    )
+    if save:
+        result.model.save(save)
+    if as_json:
+        print_json(result.to_dict())
+        for note in result.notes:
+            say(note)
+    else:
+        print(result)
+    if save:
+        say(f"Saved {save}")
+
+
+def _numbers(text: str, option: str) -> int | list[int]:
+    try:
+        numbers = [int(part) for part in text.split(",")]
+    except ValueError:
+        raise InputError(f"{option} takes whole numbers, not '{text}'.") from None
+    return numbers[0] if len(numbers) == 1 else numbers
+
+
+def _families(name: str, sizes: dict[str, Any]) -> Any:
+    """The named family with these sizes. For auto, every family that has all of them."""
+    from dynid._families.registry import FAMILIES, family_named
+
+    if name == "auto" and not sizes:
+        return None
+    candidates = list(FAMILIES.values()) if name == "auto" else [family_named(name)]
+    fields = {family: {field.name for field in dataclasses.fields(family)} for family in candidates}
+    families = [family for family in candidates if set(sizes) <= fields[family]]
+    if isinstance(sizes.get("states"), list):
+        families = [family for family in families if family is dynid.NeuralODE] or families
+    if not families:
+        given = ", ".join(_option(size) for size in sizes)
+        offers = "; ".join(
+            f"{family.name} takes {', '.join(map(_option, sorted(fields[family])))}" for family in candidates
+        )
+        raise InputError(f"The model '{name}' cannot take {given}: {offers}.")
+    return [family(**sizes) for family in families]
+
+
+def _option(size: str) -> str:
+    return "--feature" if size == "features" else f"--{size.replace('_', '-')}"
+
+
+def demo(
+    name: Annotated[
+        str, typer.Argument(help="type-a, type-b, nonlinear, lorenz or oscillator.")
+    ] = "nonlinear",
+    out: Annotated[
+        Path | None, typer.Option(metavar="IMAGE", help="The plot; dynid-demo-NAME.png by default.")
+    ] = None,
+    seed: Seed = 0,
+) -> None:
+    """Fit a built-in simulated system from one noisy signal, and plot the result."""
+    system = dynid.system(name)
+    out = out or Path(f"dynid-demo-{system.name}.png")
+    check_destination(out, [])
+    if out.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"The plot '{out}' must end in .png, .svg or .pdf.")
+    if seed < 0:
+        raise InputError(f"The seed must be at least 0, not {seed}.")
+    from dynid._report.demo import demonstrate
+
+    print(demonstrate(system, out, seed=seed, progress=sys.stderr.isatty()))
+    say(f"Wrote {out}")

@@ -1,0 +1,126 @@
+"""The commands that use a saved model."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import dynid
+from dynid._cli.shared import Json, assignments, check_destination, print_json, say
+
+if TYPE_CHECKING:
+    from dynid._model.run import Run
+
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by fit.")]
+DataFile = Annotated[Path, typer.Argument(metavar="FILE", help="A record with the model's columns.")]
+Out = Annotated[Path | None, typer.Option(metavar="CSV", help="Write here instead of to standard output.")]
+Warmup = Annotated[int | None, typer.Option(metavar="N", help="Rows that fix the state and are not scored.")]
+
+
+def simulate(
+    model: ModelFile,
+    file: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="The inputs and times.")] = None,
+    warmup: Warmup = None,
+    initial: Annotated[
+        list[str] | None, typer.Option(metavar="START", help="steady, fitted or NAME=VALUE (repeats).")
+    ] = None,
+    values: Annotated[
+        list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a named parameter.")
+    ] = None,
+    until: Annotated[float | None, typer.Option(metavar="TIME", help="Run to this time.")] = None,
+    every: Annotated[
+        float | None, typer.Option(metavar="STEP", help="The step of the rows up to --until.")
+    ] = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Run a model freely. It sees the inputs, and the outputs of the warm-up rows only."""
+    check_destination(out, [model, file])
+    start: Any = None
+    if initial:
+        start = (
+            initial[0] if len(initial) == 1 and "=" not in initial[0] else assignments(initial, "--initial")
+        )
+    parameters = assignments(values or [], "--set")
+    run = dynid.load(model).simulate(
+        file, warmup=warmup, initial=start, until=until, every=every, parameters=parameters
+    )
+    _deliver(run, out, as_json)
+
+
+def predict(
+    model: ModelFile,
+    file: DataFile,
+    horizon: Annotated[int, typer.Option(metavar="K", help="How many rows ahead.")] = 1,
+    warmup: Warmup = None,
+    out: Out = None,
+    as_json: Json = False,
+) -> None:
+    """Predict each row from the outputs measured K rows before it."""
+    check_destination(out, [model, file])
+    _deliver(dynid.load(model).predict(file, horizon=horizon, warmup=warmup), out, as_json)
+
+
+def states(model: ModelFile, file: DataFile, out: Out = None, as_json: Json = False) -> None:
+    """Estimate every state at every row, the unmeasured ones too."""
+    check_destination(out, [model, file])
+    _deliver(dynid.load(model).estimate_states(file), out, as_json)
+
+
+def _deliver(run: "Run", out: Path | None, as_json: bool) -> None:
+    if out or not as_json:
+        run.to_csv(out)
+    notes = [*run.record.notes, *run.notes]
+    if as_json:
+        print_json(
+            {"rows": len(run), "start": run.start, "score": run.score and run.score.to_dict(), "notes": notes}
+        )
+        return
+    for line in [f"Start: {run.start}", *([f"Score: {run.score}"] if run.score else []), *notes]:
+        say(line)
+
+
+def compare(
+    models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Files saved by fit.")],
+    on: Annotated[Path, typer.Option(metavar="FILE", help="The record to score them on.")],
+    warmup: Warmup = None,
+    horizon: Annotated[
+        int | None, typer.Option(metavar="K", help="Score K-step predictions, not free runs.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Score several models on the same rows, best first."""
+    loaded = [dynid.load(path) for path in models]
+    scores = dynid.compare(loaded, on, warmup=warmup, horizon=horizon)
+    # One yardstick for all: each model's own relative error is in the spread of its own training data.
+    best = {
+        name: min(getattr(score, "rmse", {}).get(name, math.inf) for score in scores)
+        for model in loaded
+        for name in model.outputs
+    }
+
+    def rank(score: Any) -> float:
+        ratios = [value / (best[name] or 1.0) for name, value in getattr(score, "rmse", {}).items()]
+        return sum(ratios) / len(ratios) if ratios else math.inf
+
+    rows = sorted(zip(models, loaded, scores, strict=True), key=lambda row: rank(row[2]))
+    if as_json:
+        outcomes = [
+            {"score": score.to_dict()}
+            if isinstance(score, dynid.Score)
+            else {"score": None, "error": str(score)}
+            for _, _, score in rows
+        ]
+        print_json(
+            {
+                "models": [
+                    {"file": str(path), "model": model.family} | outcome
+                    for (path, model, _), outcome in zip(rows, outcomes, strict=True)
+                ]
+            }
+        )
+        return
+    width = max(len(str(path)) for path in models)
+    for path, model, score in rows:
+        print(f"{path!s:<{width}}  {model.family:<10}  {score}")

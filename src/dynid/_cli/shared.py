@@ -1,0 +1,66 @@
+"""Options and checks that several commands have in common."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from dynid._errors import InputError
+
+Json = Annotated[
+    bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")
+]
+Seed = Annotated[int, typer.Option(help="The same seed gives the same result.")]
+
+
+def say(text: object) -> None:
+    """Print beside the result, on standard error."""
+    print(text, file=sys.stderr)
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(content, indent=2, allow_nan=False))
+
+
+def check_destination(path: Path | None, sources: Iterable[Path | None]) -> None:
+    """Refuse, before any work is done, a path that cannot be written or that the command also reads."""
+    if path is None:
+        return
+    if (
+        path.is_dir()
+        or not path.resolve().parent.is_dir()
+        or not os.access(path if path.exists() else path.resolve().parent, os.W_OK)
+    ):
+        raise InputError(f"Cannot write '{path}'. Name a file in a folder that exists and can be written to.")
+    for source in filter(None, sources):
+        if path.exists() and source.exists() and path.samefile(source):
+            raise InputError(
+                f"Writing to '{path}' would overwrite a file that this command reads. Choose another path."
+            )
+
+
+def is_model(path: Path) -> bool:
+    """Whether a file is meant as a saved model, even a damaged one."""
+    if path.suffix.lower() == ".dynid":
+        return True
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as stream:
+        return stream.read(40).endswith(b"model.json")
+
+
+def assignments(texts: Iterable[str], option: str) -> dict[str, float]:
+    """``NAME=VALUE`` pairs, given one at a time or separated by commas."""
+    values = {}
+    for text in texts:
+        for pair in text.split(",") if text.count("=") > 1 else [text]:
+            name, _, value = pair.rpartition("=")
+            try:
+                values[name.strip()] = float(value if name else "")
+            except ValueError:
+                raise InputError(f"{option} cannot use '{pair}'. Write NAME=VALUE, such as x=1.5.") from None
+    return values

@@ -1,0 +1,69 @@
+"""The Jacobian of a free run's outputs, one chunk at a time.
+
+Its columns are the start of the present experiment, then `theta`. A kernel takes what it carried out of the
+chunk before, and forgets that on rows marked `restart`.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dynid._dynamics.interface import Array, Dynamics, over_rows
+from dynid._dynamics.kernels import fused_scan, response_jacobians
+from dynid._dynamics.linear import Predictor
+from dynid._types import Floats
+
+
+def kernel_for(dynamics: Dynamics, complete: bool) -> tuple[Callable[..., Any], Floats]:
+    """The quickest kernel, and what it carries at first. `complete` says that every output was measured."""
+    n = dynamics.states
+    if isinstance(dynamics, Predictor) and (complete or not dynamics.blocks["gain"].any()):
+        return _time_invariant, np.zeros((dynamics.outputs, n, n + dynamics.inputs + dynamics.outputs + 2))
+    return _general, np.zeros((n, n + len(dynamics.theta)))
+
+
+@jax.jit
+def _general(dynamics: Dynamics, carried: Array, x: Array, drive: Array, restart: Array) -> Any:
+    """Carry the state's sensitivities ``S <- A S + B``."""
+    (by_state, *by_blocks), _ = over_rows(response_jacobians, dynamics, x, drive)
+    direct = jnp.concatenate([jnp.zeros_like(by_state), *by_blocks], axis=2)
+    fresh = jnp.eye(*carried.shape)
+
+    def row(carried: Array, given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        carried = jax.lax.select(given[2], fresh, carried)
+        return dynamics.route(given[0] @ carried + given[1], carried)
+
+    return jax.lax.scan(row, carried, (by_state, direct, restart))
+
+
+@jax.jit
+def _time_invariant(dynamics: Predictor, carried: Array, x: Array, drive: Array, restart: Array) -> Any:
+    """Filter each regressor through the transposed system, which takes 1/n of the general kernel's work.
+
+    ``filtered[k, i, j]`` is the effect on output k of adding regressor j to the update of state i. The regressors
+    are a pulse before the start, then x, u, 1 and the innovations.
+    """
+    n, m, blocks, rows = dynamics.states, dynamics.outputs, dynamics.blocks, len(x)
+    observe, gain = blocks["system"][n:, :n], blocks["gain"]
+    transition = blocks["system"][:n, :n] - gain @ observe
+    known = jnp.concatenate([x, drive[:, : dynamics.inputs], jnp.ones((rows, 1))], axis=1)
+    measured, seen = jnp.split(drive[:, dynamics.inputs :], 2, axis=1)
+    innovations = seen * (measured - known @ jnp.column_stack([blocks["system"], blocks["bias"]])[n:].T)
+    regressors, q = jnp.concatenate([jnp.zeros((rows, 1)), known, innovations], axis=1), known.shape[1]
+    fresh = observe[..., None] * np.eye(1, regressors.shape[1])[None]
+
+    def row(carried: Array, given: tuple[Array, Array]) -> tuple[Array, Array]:
+        carried = jax.lax.select(given[1], fresh, carried)
+        moved = sum(transition[None, i, :, None] * carried[:, i, None] for i in range(n))
+        return moved + observe[..., None] * given[0][None, None], carried
+
+    carried, filtered = fused_scan(dynamics, row, carried, (regressors, restart))
+    by_update = filtered[..., 1 : q + 1]
+    by_output = known[:, None, None] * np.eye(m)[None, ..., None]
+    by_output -= sum(gain[None, None, i, :, None] * by_update[:, :, i, None] for i in range(n))
+    updates = [by_update[..., :-1], by_output[..., :-1], by_update[..., -1], by_output[..., -1]]
+    parts = [filtered[..., 0], *updates, filtered[..., q + 1 :]]
+    return carried, jnp.concatenate([part.reshape(rows, m, -1) for part in parts], axis=2)
