@@ -76,11 +76,10 @@ class ARX(Family):
         for lags in dict.fromkeys(rivals):
             with contextlib.suppress(TooFewRows):
                 fits.append(self._fit(task, lags))
-        return task.judge.best(fits)
+        return task.choose(fits)
 
-    def refine(self, model: Model, task: Task) -> Fit:
-        fit = self._fit(task, Lags.of(model))
-        return Fit(with_starts(fit.model, task), fit.size, fit.status, fit.iterations)
+    def refine(self, fit: Fit, task: Task) -> Fit:
+        return with_starts(self._fit(task, Lags.of(fit.model)), task)
 
     def _fit(self, task: Task, lags: Lags) -> Fit:
         stage = task.discrete_stage.with_taps(lags.taps)
@@ -96,12 +95,8 @@ class ARX(Family):
             if np.isfinite(run.error):
                 dynamics, status, iterations = run.dynamics, run.solution.status, run.solution.iterations
                 noise = equation_noise(dynamics, run.errors, run.states, 1e-2)
-        return Fit(
-            assemble(task, self.name, lags.settings, dynamics, stage, noise),
-            len(dynamics.theta),
-            status,
-            iterations,
-        )
+        model = assemble(task, self.name, lags.settings, dynamics, stage, noise)
+        return Fit(model, len(dynamics.theta), status, iterations, lambda other: self._fit(other, lags))
 
 
 def regress(table: Regressors) -> Lagged:

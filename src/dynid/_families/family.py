@@ -1,5 +1,6 @@
 """What a family is given, and what it must provide."""
 
+import contextlib
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ from dynid._data.data import Experiment
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import Hold, InputStage
 from dynid._errors import InputError
-from dynid._families.judge import Fit, Judge
+from dynid._families.judge import Fit, Judge, smallest_of_the_best
 from dynid._model.model import Model
 from dynid._model.records import Columns
 
@@ -63,6 +64,21 @@ class Task:
         measured = [blocks[index] for index in chosen if not np.isnan(blocks[index].outputs).all()]
         return dataclasses.replace(self, experiments=measured) if measured else self
 
+    def choose(self, fits: Sequence[Fit], finalists: int = 12) -> Fit:
+        """The judge's choice. On a short record, where one held-out part picks by luck, the best go round all parts."""
+        leaders = sorted(fits, key=self.judge.error)[:finalists]
+        refits = {fit: fit.again for fit in leaders if fit.again}
+        if not self.rotations or len(fits) == 1 or len(refits) < len(leaders) or self.judge.horizon_for(fits) is not None:
+            return self.judge.best(fits)
+        self.report(f"cross-validating {len(leaders)} candidates")
+        blocks = {fit: [self.judge.blocks(fit, None)] for fit in leaders}
+        for rotation in self.rotations:
+            with contextlib.suppress(TooFewRows):
+                for fit, errors in {fit: rotation.judge.blocks(again(rotation), None) for fit, again in refits.items()}.items():
+                    blocks[fit].append(errors)
+        # A run that has left the data is lost however far it went, so one mishap counts for only so much.
+        return smallest_of_the_best({fit: np.minimum(np.concatenate(parts), 4.0) for fit, parts in blocks.items()})
+
     def require(self, parameters: int, what: str) -> None:
         """Refuse a model that has more parameters than the record has measurements."""
         if self.measurements <= parameters:
@@ -102,5 +118,5 @@ class Family(ABC):
         """Choose the open sizes and a start, and fit."""
 
     @abstractmethod
-    def refine(self, model: Model, task: Task) -> Fit:
-        """Go on from a model of this family, on all of the task's rows."""
+    def refine(self, fit: Fit, task: Task) -> Fit:
+        """Go on from a fit of this family, on all of the task's rows."""

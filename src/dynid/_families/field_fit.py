@@ -23,7 +23,7 @@ from dynid._types import Floats
 
 RUNGS = (0.3, 3.0, 30.0, 300.0, 3e3, 3e4)
 """Stiffnesses: the ratio of measurement noise to process noise over one unit of standardised time."""
-_RIGID = 300.0
+RIGID = 300.0
 CLEAR_EVIDENCE = 6.0
 _MAX_HALVINGS = 3
 
@@ -132,7 +132,7 @@ class FieldFit:
         """
         fits = [self]
         for stiffness in rungs:
-            if len(fits) > 1 and fits[-1].stiffness >= _RIGID and fits[-1]._runs_freely():
+            if len(fits) > 1 and fits[-1].stiffness >= RIGID and fits[-1]._runs_freely():
                 break
             fit = fits[-1].advanced(stiffness, iterations, target=target)
             fits.append(fit)

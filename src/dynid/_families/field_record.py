@@ -35,18 +35,18 @@ class FieldRecord:
 
     @classmethod
     def of(cls, task: Task, stage: InputStage | None = None) -> Self:
-        """Without a `stage`, time is scaled so that the smoothed outputs have slopes of about one."""
+        """Time is scaled so that the smoothed outputs have slopes of about one, unless a `stage` has settled it."""
+        dt = task.columns.dt
         if stage is None:
-            dt = task.columns.dt
             heads = [run.rows(0, 10_000) for run in task.sampled(40_000).experiments]
-            rough = cls(heads, InputStage(task.inputs, task.outputs, dt, dt, hold=task.hold), dt)
+            rough = cls(heads, InputStage(task.inputs, task.outputs, dt, dt), dt)
             slopes = np.concatenate([curve.slopes().values for curve in rough.curves])
             rows = 1 / max(float(np.sqrt(np.mean(slopes**2))), 1 / max(map(len, task.experiments)))
-            # A power of two times the interval, so that the scale is the same in any units.
-            rows = 2.0 ** (round(4 * np.log2(rows)) / 4)
-            step = 1 / min(np.ceil(1 / (1.5 * FINE_STEP * rows)), 8)
-            stage = dataclasses.replace(rough.stage, step=dt * step, time_scale=dt * rows)
-        return cls(task.experiments, stage, task.columns.dt)
+            # Rounded, so that the scale is exactly the same in any units.
+            stage = dataclasses.replace(rough.stage, time_scale=dt * 2.0 ** (round(4 * np.log2(rows)) / 4))
+        assert stage.time_scale is not None
+        substeps = min(np.ceil(dt / (1.5 * FINE_STEP * stage.time_scale)), 8)
+        return cls(task.experiments, dataclasses.replace(stage, step=dt / substeps, hold=task.hold), dt)
 
     @property
     def time_scale(self) -> float:

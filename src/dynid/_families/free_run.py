@@ -12,6 +12,7 @@ from dynid._dynamics.interface import Dynamics, regrouped
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.stage import InputStage, Track
 from dynid._families.family import Task
+from dynid._families.judge import Fit
 from dynid._inference.filter import smooth
 from dynid._model.model import Model
 from dynid._solvers.evidence import correlation_time, curvature
@@ -175,9 +176,10 @@ def assemble(
     return Model(family, settings, task.columns, dynamics, stage, noise, noise.anchors[:1])
 
 
-def with_starts(model: Model, task: Task) -> Model:
-    """The model with the first state of each experiment."""
+def with_starts(fit: Fit, task: Task) -> Fit:
+    """The fit with the first state of each experiment."""
+    model = fit.model
     dynamics, noise, stage = model.padded()
     heads = [stage.track(run.rows(0, max(64, 2 * stage.lead))) for run in task.experiments]
     starts = np.array([smooth(dynamics, noise, head).states[0, : model.dynamics.states] for head in heads])
-    return model.replace(starts=np.nan_to_num(starts, posinf=0.0, neginf=0.0))
+    return dataclasses.replace(fit, model=model.replace(starts=np.nan_to_num(starts, posinf=0.0, neginf=0.0)))

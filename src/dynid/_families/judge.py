@@ -2,8 +2,9 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -25,13 +26,25 @@ _TIE = 1.08
 
 @dataclass(frozen=True, eq=False)
 class Fit:
-    """A fitted candidate. `size` counts its parameters."""
+    """A fitted candidate.
+
+    Attributes
+    ----------
+    size
+        How many parameters it has.
+    again
+        Fits the same candidate to another task, for cross-validation.
+    misfit
+        Its standardised error on the rows that it was fitted to, where the family keeps track of that.
+    """
 
     model: Model
     size: int
     status: Status = Status.CONVERGED
     iterations: int = 0
-    errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False)
+    again: Callable[[Any], "Fit"] | None = None
+    misfit: float = math.inf
+    errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False, init=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +94,7 @@ class Judge:
             errors.append(((outputs - experiment.outputs) / self.units.scale)[warmup:])
         return np.concatenate(errors)
 
-    def _blocks(self, fit: Fit, horizon: int | None) -> Floats:
+    def blocks(self, fit: Fit, horizon: int | None) -> Floats:
         """The mean square error in consecutive blocks."""
         if (self, horizon) not in fit.errors:
             squares = self.residuals(fit.model, horizon).ravel() ** 2
@@ -95,7 +108,7 @@ class Judge:
 
     def error(self, fit: Fit, horizon: int | None = None) -> float:
         """The root mean square error, as a share of the spread."""
-        return math.sqrt(self._blocks(fit, horizon).mean())
+        return math.sqrt(self.blocks(fit, horizon).mean())
 
     def baseline(self, horizon: int | None) -> float:
         """The error of the better of two constant guesses: the training mean, and the last value seen."""
@@ -113,21 +126,21 @@ class Judge:
         """None, for free runs, unless no candidate's is useful, as on a chaotic or unstable system."""
         return None if min(map(self.error, fits)) < USEFUL else self.horizon
 
-    def best(self, fits: Sequence[Fit], margin: float = 1.0) -> Fit:
-        """The smallest candidate that is as good as the best.
-
-        It is, if the difference between the two is small and within its own standard error, or if its error is
-        within the factor `margin`.
-        """
+    def best(self, fits: Sequence[Fit]) -> Fit:
+        """The smallest candidate that is as good as the best."""
         if len(fits) == 1:
             return fits[0]
         horizon = self.horizon_for(fits)
-        leader = min(fits, key=lambda fit: self.error(fit, horizon))
+        return smallest_of_the_best({fit: self.blocks(fit, horizon) for fit in fits})
 
-        def ties(fit: Fit) -> bool:
-            ratio = self.error(fit, horizon) / self.error(leader, horizon)
-            excess = self._blocks(fit, horizon) - self._blocks(leader, horizon)
-            unclear = excess.mean() <= excess.std() / math.sqrt(len(excess)) + EXACT**2
-            return fit is leader or ratio <= margin or (ratio <= _TIE and unclear)
 
-        return min(filter(ties, fits), key=lambda fit: (fit.size, self.error(fit, horizon)))
+def smallest_of_the_best(blocks: Mapping[Fit, Floats]) -> Fit:
+    """A candidate ties with the best if its excess error is small, and within its standard error over the blocks."""
+    leader = min(blocks, key=lambda fit: blocks[fit].mean())
+
+    def ties(fit: Fit) -> bool:
+        excess = blocks[fit] - blocks[leader]
+        unclear = excess.mean() <= excess.std() / math.sqrt(len(excess)) + EXACT**2
+        return fit is leader or bool(unclear and blocks[fit].mean() <= _TIE**2 * blocks[leader].mean())
+
+    return min(filter(ties, blocks), key=lambda fit: (fit.size, blocks[fit].mean()))

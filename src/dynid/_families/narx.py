@@ -63,7 +63,14 @@ class _Candidate:
     @classmethod
     def of(cls, record: LaggedRecord, design: _Design, run: FreeRun, iterations: int) -> "_Candidate":
         run = run.advanced(iterations, 1e-3)
-        return cls(record, design, run, _fit(record, run.dynamics, run.solution, "simulation"))
+
+        def again(task: Task) -> Fit:
+            # From scratch: a nonlinear fit would remember the rows that are now held out.
+            other = LaggedRecord(task, record.lags)
+            return cls.of(other, design, design.free_run(other), 30).fit
+
+        fit = _fit(record, run.dynamics, run.solution, "simulation")
+        return cls(record, design, run, dataclasses.replace(fit, again=again))
 
     def advanced(self, iterations: int) -> "_Candidate":
         return self.of(self.record, self.design, self.run, iterations)
@@ -130,11 +137,10 @@ class NARX(Family):
         fits = [candidate.fit for candidate in finalists]
         if task.judge.horizon_for(fits) is not None or not task.columns.inputs:
             return task.judge.best(fits + self._predictors(records))
-        if task.rotations:
-            return min(finalists, key=lambda candidate: self._cross_validated(task, candidate)).fit
-        return task.judge.best(fits + self._widened(min(finalists, key=lambda candidate: candidate.error)))
+        return task.choose(fits + self._widened(min(finalists, key=lambda candidate: candidate.error)))
 
-    def refine(self, model: Model, task: Task) -> Fit:
+    def refine(self, fit: Fit, task: Task) -> Fit:
+        model = fit.model
         assert isinstance(model.dynamics, Lagged)
         task.report(f"{self.name}: all rows")
         record, focus = LaggedRecord(task, Lags.of(model)), model.settings["focus"]
@@ -149,7 +155,7 @@ class NARX(Family):
         errors = [_one_step_error(fit.model, task) for fit in fits]
         # A filter that trusts single samples less gives a free run a steadier start.
         fit = next(fit for fit, error in zip(fits, errors, strict=True) if error <= 1.1 * min(errors))
-        return Fit(with_starts(fit.model, task), fit.size, fit.status, fit.iterations)
+        return with_starts(fit, task)
 
     def _designs(self) -> list[_Design]:
         designs = []
@@ -203,28 +209,11 @@ class NARX(Family):
 
     def _widened(self, best: _Candidate) -> list[Fit]:
         """The winning network at twice the width, for a record long enough to need it."""
-        if self.width or not best.design.width:
+        if self.width or not best.design.width or best.record.task.rotations:
             return []
         design = dataclasses.replace(best.design, width=2 * best.design.width)
         best.record.task.report(f"{self.name}: {design.width} units")
         return [_Candidate.of(best.record, design, design.free_run(best.record), 40).fit]
-
-    def _cross_validated(self, task: Task, candidate: _Candidate) -> float:
-        """The mean error with each part of a short record held out in turn: one part alone picks by luck."""
-        task.report(f"{self.name}: cross-validating with {candidate.record.lags.lags} lags")
-        errors = [candidate.error]
-        for rotation in task.rotations:
-            record = LaggedRecord(rotation, candidate.record.lags)
-            with contextlib.suppress(TooFewRows):
-                errors.append(
-                    _Candidate.of(record, candidate.design, candidate.design.free_run(record), 30).error
-                )
-        if DEBUG:
-            print(candidate.record.lags, candidate.design, np.round(errors, 3))
-        return float(np.mean(errors))
-
-
-DEBUG = False
 
 
 def _fit(

@@ -11,7 +11,7 @@ from dynid._dynamics import expression
 from dynid._dynamics.field import NeuralField
 from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task
-from dynid._families.field_fit import CLEAR_EVIDENCE, RUNGS, FieldFit
+from dynid._families.field_fit import CLEAR_EVIDENCE, RIGID, RUNGS, FieldFit
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves, derivative_guess, memory_guess
 from dynid._families.judge import Fit, Judge
@@ -23,8 +23,9 @@ from dynid._model.parts import unnamed_states
 _SEARCH_ROWS = 2000
 _MAX_HIDDEN = 4
 _EXACT = 1e-4
-"""A misfit so small that a larger model has nothing left to explain."""
-_SEARCH_TARGET, _FINAL_TARGET = 1e-5, 5e-7
+_SEARCH_TARGET, _FINAL_TARGET = 3e-5, 1e-6
+_GOOD_ENOUGH = 0.01
+"""A held-out error that more states could lower only by learning the quirks of this record."""
 _FORECASTS = 0.3
 """Below this held-out error a free run tells candidates apart. Above it, as on a chaotic record, it is luck."""
 
@@ -40,6 +41,11 @@ class _Candidate:
     @property
     def misfit(self) -> float:
         return self.source.attempt.misfit
+
+    @property
+    def exact(self) -> bool:
+        """Whether one free run follows the data so closely that a larger model has nothing left to explain."""
+        return self.misfit < _EXACT and self.source.stiffness > RUNGS[1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,14 +95,9 @@ class NeuralODE(Family):
         record = FieldRecord.of(task.sampled(_SEARCH_ROWS * record.oversampling), record.stage).thinned()
         best, failures = self._best_of_size(task, record, counts[0], task.judge), 0
         for states in counts[1:]:
-            # One more state may not be enough to help, but if the model already forecasts well, it is the last try.
-            done = failures > (task.judge.error(best.fit) > 0.1)
-            if (
-                best.misfit < _EXACT
-                and best.source.stiffness > RUNGS[1]
-                or done
-                or task.measurements < 4 * states**2
-            ):
+            error = task.judge.error(best.fit)
+            # One more state may not be enough to help, unless the model already forecasts well.
+            if best.exact or error < _GOOD_ENOUGH or failures > (error > 0.1) or task.measurements < 4 * states**2:
                 break
             challenger = self._best_of_size(task, record, states, task.judge)
             best, failures = (
@@ -104,43 +105,30 @@ class NeuralODE(Family):
             )
         return best.fit
 
-    def refine(self, model: Model, task: Task) -> Fit:
-        field, full = model.dynamics, FieldRecord.of(task)
-        assert isinstance(field, NeuralField)
-        full = FieldRecord.of(
-            task, type(model.stage)(**vars(model.stage) | {"step": min(model.stage.step, full.stage.step)})
-        )
-        record = full.thinned()
+    def refine(self, fit: Fit, task: Task) -> Fit:
         task.report(f"{self.name}: all rows")
+        model, field = fit.model, fit.model.dynamics
+        assert isinstance(field, NeuralField)
+        full = FieldRecord.of(task, model.stage)
+        record = full.thinned()
         steps = zip(record.times, record.tracks, strict=True)
-        paths = [
-            Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps
-        ]
-        stiffness = self.stiffness or model.settings["stiffness"]
-        rungs = (
-            [rung for rung in RUNGS if rung < stiffness] + [stiffness]
-            if self.stiffness or stiffness < RUNGS[3]
-            else RUNGS
-        )
+        paths = [Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps]
+        rungs = _rungs(self.stiffness or model.settings["stiffness"], fixed=self.stiffness is not None)
         fits = FieldFit.from_paths(record, field, paths).climb(rungs, _iterations(record, 20), _FINAL_TARGET)
-        fit, loss = fits[-1], min(fit.attempt.loss for fit in fits)
-        expected = max(2 * float(np.abs(model.noise.measurement).max()), _EXACT / 4)
-        if (
-            min(fit.attempt.variance for fit in fits[1:] or fits) > expected**2
-            and record.steps <= 2 * _SEARCH_ROWS
-        ):
+        best, loss = fits[-1], min(fit.attempt.loss for fit in fits)
+        if best.attempt.misfit > max(2 * fit.misfit, _EXACT) and record.steps <= 2 * _SEARCH_ROWS:
             # The new rows hold something that the field cannot bend to, so let fresh starts compete.
             rival = self._best_of_size(task, record, field.states, None)
             if rival.loss < loss - CLEAR_EVIDENCE:
-                fit, loss = rival.source, rival.loss
-        fit = fit.resolved(_iterations(record, 10), _FINAL_TARGET)
-        fit = fit.advanced(fit.stiffness, _iterations(fit.record, 30), target=_FINAL_TARGET)
-        retune = loss < fit.attempt.loss - CLEAR_EVIDENCE
+                best, loss = rival.source, rival.loss
+        best = best.resolved(_iterations(record, 10), _FINAL_TARGET)
+        best = best.advanced(best.stiffness, _iterations(best.record, 30), target=_FINAL_TARGET)
+        retune = loss < best.attempt.loss - CLEAR_EVIDENCE
         if record is not full:
-            fit = fit.moved(full).advanced(
-                fit.stiffness / math.sqrt(1), _iterations(full, 10), target=_FINAL_TARGET
-            )
-        return self._packed(task, fit, retune, model.hidden_names)
+            best = best.moved(full).advanced(best.stiffness, _iterations(full, 10), target=_FINAL_TARGET)
+        if not math.isfinite(best.attempt.loss):
+            raise ComputationError("The neural ODE overflowed on the whole record. Check the features and the times.")
+        return self._packed(task, best, retune, model.hidden_names)
 
     def _state_counts(self, task: Task) -> range:
         outputs = task.columns.outputs
@@ -238,12 +226,8 @@ class NeuralODE(Family):
 
     def _finish(self, task: Task, fit: FieldFit, judge: Judge | None) -> _Candidate:
         """Anneal. Where the likeliest stiffness is not the last, let the held-out rows choose between the two."""
-        rungs = (
-            RUNGS[1:4]
-            if self.stiffness is None
-            else [*(r for r in RUNGS[1:] if r < self.stiffness), self.stiffness]
-        )
-        fits = fit.climb(rungs, 20, _SEARCH_TARGET)
+        rungs = _rungs(self.stiffness or RIGID, fixed=True)
+        fits = fit.climb(rungs[1:] or rungs, 20, _SEARCH_TARGET)
         likeliest, last = min(fits, key=lambda fit: fit.attempt.loss), fits[-1]
         loss, names = likeliest.attempt.loss, self._hidden_names(task, fit.field.states)
         softer = loss < last.attempt.loss - CLEAR_EVIDENCE
@@ -261,7 +245,12 @@ class NeuralODE(Family):
         model = Model(
             self.name, settings, task.columns, field, fit.record.stage, fit.noise(retune), fit.starts, hidden
         )
-        return Fit(model, int(fit.attempt.free.sum()), solution.status, solution.iterations)
+        return Fit(model, int(fit.attempt.free.sum()), solution.status, solution.iterations, misfit=fit.attempt.misfit)
+
+
+def _rungs(stiffness: float, *, fixed: bool) -> list[float]:
+    """The way up to `stiffness`. A rigid one that is not `fixed` may rise as far as a free run needs."""
+    return list(RUNGS) if stiffness >= RIGID and not fixed else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
 
 
 def _iterations(record: FieldRecord, usual: int) -> int:
@@ -272,11 +261,7 @@ def _iterations(record: FieldRecord, usual: int) -> int:
 def _beats(challenger: _Candidate, incumbent: _Candidate, judge: Judge | None, margin: float) -> bool:
     """Whether a larger model is worth it: the evidence must favour it, and the held-out rows must agree."""
     likelier = challenger.loss < incumbent.loss - CLEAR_EVIDENCE
-    if judge is None or (
-        likelier
-        and challenger.misfit < min(_EXACT, 0.03 * incumbent.misfit)
-        and challenger.source.stiffness > RUNGS[1]
-    ):
+    if judge is None or (likelier and challenger.exact and challenger.misfit < 0.03 * incumbent.misfit):
         return likelier
     horizon = (
         None if min(judge.error(challenger.fit), judge.error(incumbent.fit)) < _FORECASTS else judge.horizon

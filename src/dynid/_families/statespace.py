@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from dynid._dynamics.interface import Dynamics
-from dynid._dynamics.linear import Linear, Predictor
+from dynid._dynamics.linear import Predictor
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.stage import InputStage, Track
 from dynid._errors import ComputationError, InputError
@@ -113,12 +113,19 @@ class _Delayed:
         focus = "prediction" if run.dynamics.blocks["gain"].any() else "simulation"
         settings = {"states": model.states, "delays": list(self.delays), "focus": focus}
         size = model.states * (model.inputs + model.outputs) + model.outputs * int(self.direct.sum())
-        return Fit(
-            assemble(self.task, StateSpace.name, settings, model.plant, self.stage, noise),
-            size,
-            run.solution.status,
-            run.solution.iterations,
-        )
+        fitted = assemble(self.task, StateSpace.name, settings, model.plant, self.stage, noise)
+
+        def again(task: Task) -> Fit:
+            view = _Delayed(task, self.delays)
+            return view.fit(view.resumed(fitted, focus == "prediction").advanced(10, 1e-3))
+
+        return Fit(fitted, size, run.solution.status, run.solution.iterations, again)
+
+    def resumed(self, model: Model, predicting: bool) -> FreeRun:
+        plant, noise = model.dynamics, model.noise
+        gain = np.linalg.solve(noise.measurement.T, noise.process.T).T * predicting
+        shape = Predictor(states=plant.states, inputs=plant.inputs, outputs=plant.outputs)
+        return self.run(shape.with_blocks(**plant.blocks, gain=gain), plant=True, gain=predicting)
 
     def with_gain(self, run: FreeRun) -> Fit:
         """Add the Kalman gain that predicts best for a plant fitted on its free run."""
@@ -192,7 +199,7 @@ class StateSpace(Family):
             raise TooFewRows(
                 f"Too few rows: no experiment is long enough to start a state-space model of order {orders[0]}. Record for longer, or choose fewer states."
             )
-        return task.judge.best(fits)
+        return task.choose(fits)
 
     def _sweep(self, view: _Delayed, orders: Sequence[int]) -> list[Fit]:
         judge, fits, previous, failures = view.task.judge, list[Fit](), None, 0
@@ -218,36 +225,17 @@ class StateSpace(Family):
             if plant is not None:
                 new.append(view.fit(plant))
                 previous = plant.dynamics
-            if DEBUG:
-                print(
-                    view.delays,
-                    order,
-                    predictor and predictor.error,
-                    plant and plant.error,
-                    [judge.error(f) for f in new],
-                )
             fits += new
             failures = 0 if fits and judge.best(fits) in new else failures + 1
             if failures >= _PATIENCE or (fits and min(map(judge.error, fits)) < 2 * EXACT):
                 break
         return fits
 
-    def refine(self, model: Model, task: Task) -> Fit:
+    def refine(self, fit: Fit, task: Task) -> Fit:
         task.report(f"{self.name}: all rows")
-        view, plant = _Delayed(task, tuple(model.settings["delays"])), model.dynamics
-        assert isinstance(plant, Linear)
-        predicting = (self.focus or model.settings["focus"]) == "prediction"
-        gain = np.linalg.solve(model.noise.measurement.T, model.noise.process.T).T * predicting
-        start = Predictor(states=plant.states, inputs=plant.inputs, outputs=plant.outputs).with_blocks(
-            **plant.blocks, gain=gain
-        )
-        run = view.run(start, plant=True, gain=predicting).advanced(40, 1e-5)
+        predicting = (self.focus or fit.model.settings["focus"]) == "prediction"
+        view = _Delayed(task, tuple(fit.model.settings["delays"]))
+        run = view.resumed(fit.model, predicting).advanced(40, 2e-4)
         if not math.isfinite(run.error):
-            raise ComputationError(
-                "The state-space model diverged on the whole record. Try focus='prediction'."
-            )
-        fit = view.fit(run) if predicting else view.with_gain(run)
-        return Fit(with_starts(fit.model, task), fit.size, fit.status, fit.iterations)
-
-
-DEBUG = False
+            raise ComputationError("The state-space model diverged on the whole record. Try focus='prediction'.")
+        return with_starts(view.fit(run) if predicting else view.with_gain(run), task)

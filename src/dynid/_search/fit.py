@@ -77,7 +77,7 @@ def fit(
         judge = task.judge
         chosen, horizon = judge.best(list(fits)), judge.horizon_for(list(fits))
         final = fits[chosen].refine(
-            chosen.model, dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
+            chosen, dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
         )
     if scored_on != "held-out":
         # These rows were not added by the refit, so they can still tell whether it helped.
@@ -192,7 +192,7 @@ def _search(
             continue
         reporting = dataclasses.replace(task, report=functools.partial(report, done=done))
         try:
-            fits[family.refine(start, reporting) if start else family.search(reporting)] = family
+            fits[family.refine(Fit(start, 0), reporting) if start else family.search(reporting)] = family
         except (InputError, ComputationError) as refusal:
             refusals.append(refusal)
     if not fits:
