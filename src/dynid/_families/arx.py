@@ -32,6 +32,8 @@ from dynid._types import Floats
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24)
 _MAX_BUFFER = 32
+INPUT_VARIANCE = 1.0
+"""The prior variance of a standardised input's coefficients."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +105,14 @@ def regress(table: Regressors) -> Lagged:
     """The linear dynamics with the least one-step error."""
     outputs = table.targets.shape[1]
     factor = triangular(table.table)
+    solved = least_squares(factor[:, :-outputs], factor[:, -outputs:])
+    # A smooth input leaves fast changes unexcited, and least squares answers with huge coefficients that cancel.
+    # A prior of size one removes them. It scales with the noise, so exact data stay exact.
+    errors = factor[:, :-outputs] @ solved - factor[:, -outputs:]
+    ridge = np.eye(table.drive.shape[1], factor.shape[1], table.x.shape[1]) * np.sqrt(
+        (errors**2).sum() / table.targets.size / INPUT_VARIANCE
+    )
+    factor = np.vstack([factor, ridge])
     solved = least_squares(factor[:, :-outputs], factor[:, -outputs:]).T
     shape = Lagged(states=table.x.shape[1], inputs=table.drive.shape[1], outputs=outputs)
     return shape.with_blocks(linear=solved[:, :-1], bias=solved[:, -1])
@@ -147,4 +157,6 @@ def lagged_run(
     starts = np.array(
         [past(filled(track.outputs)[: first + 1], lags)[first] for track in tracks if len(track) > first]
     )
+    on_inputs = dynamics.pack(False, linear=np.arange(dynamics.states + dynamics.inputs) >= dynamics.states)
+    priors["spreads"] = np.where(on_inputs, INPUT_VARIANCE, priors.get("spreads", np.inf))
     return FreeRun.of(dynamics, trimmed(tracks, first), starts, free, radius=feedback_radius, **priors)

@@ -68,16 +68,25 @@ class Task:
         """The judge's choice. On a short record, where one held-out part picks by luck, the best go round all parts."""
         leaders = sorted(fits, key=self.judge.error)[:finalists]
         refits = {fit: fit.again for fit in leaders if fit.again}
-        if not self.rotations or len(fits) == 1 or len(refits) < len(leaders) or self.judge.horizon_for(fits) is not None:
+        if (
+            not self.rotations
+            or len(fits) == 1
+            or len(refits) < len(leaders)
+            or self.judge.horizon_for(fits) is not None
+        ):
             return self.judge.best(fits)
         self.report(f"cross-validating {len(leaders)} candidates")
         blocks = {fit: [self.judge.blocks(fit, None)] for fit in leaders}
         for rotation in self.rotations:
             with contextlib.suppress(TooFewRows):
-                for fit, errors in {fit: rotation.judge.blocks(again(rotation), None) for fit, again in refits.items()}.items():
+                for fit, errors in {
+                    fit: rotation.judge.blocks(again(rotation), None) for fit, again in refits.items()
+                }.items():
                     blocks[fit].append(errors)
         # A run that has left the data is lost however far it went, so one mishap counts for only so much.
-        return smallest_of_the_best({fit: np.minimum(np.concatenate(parts), 4.0) for fit, parts in blocks.items()})
+        return smallest_of_the_best(
+            {fit: np.minimum(np.concatenate(parts), 4.0) for fit, parts in blocks.items()}
+        )
 
     def require(self, parameters: int, what: str) -> None:
         """Refuse a model that has more parameters than the record has measurements."""

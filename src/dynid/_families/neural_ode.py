@@ -14,7 +14,7 @@ from dynid._families.family import Family, Task
 from dynid._families.field_fit import CLEAR_EVIDENCE, RIGID, RUNGS, FieldFit
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves, derivative_guess, memory_guess
-from dynid._families.judge import Fit, Judge
+from dynid._families.judge import USEFUL, Fit, Judge
 from dynid._families.sizes import MAX_FIELD_STATES, MAX_WIDTH, check_size
 from dynid._inference.filter import smooth
 from dynid._model.model import Model
@@ -23,7 +23,7 @@ from dynid._model.parts import unnamed_states
 _SEARCH_ROWS = 2000
 _MAX_HIDDEN = 4
 _EXACT = 1e-4
-_SEARCH_TARGET, _FINAL_TARGET = 3e-5, 1e-6
+_SEARCH_TARGET, _FINAL_TARGET = 3e-5, 2e-6
 _GOOD_ENOUGH = 0.01
 """A held-out error that more states could lower only by learning the quirks of this record."""
 _FORECASTS = 0.3
@@ -97,7 +97,12 @@ class NeuralODE(Family):
         for states in counts[1:]:
             error = task.judge.error(best.fit)
             # One more state may not be enough to help, unless the model already forecasts well.
-            if best.exact or error < _GOOD_ENOUGH or failures > (error > 0.1) or task.measurements < 4 * states**2:
+            if (
+                best.exact
+                or error < _GOOD_ENOUGH
+                or failures > (error > 0.1)
+                or task.measurements < 4 * states**2
+            ):
                 break
             challenger = self._best_of_size(task, record, states, task.judge)
             best, failures = (
@@ -112,7 +117,9 @@ class NeuralODE(Family):
         full = FieldRecord.of(task, model.stage)
         record = full.thinned()
         steps = zip(record.times, record.tracks, strict=True)
-        paths = [Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps]
+        paths = [
+            Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps
+        ]
         rungs = _rungs(self.stiffness or model.settings["stiffness"], fixed=self.stiffness is not None)
         fits = FieldFit.from_paths(record, field, paths).climb(rungs, _iterations(record, 20), _FINAL_TARGET)
         best, loss = fits[-1], min(fit.attempt.loss for fit in fits)
@@ -122,12 +129,14 @@ class NeuralODE(Family):
             if rival.loss < loss - CLEAR_EVIDENCE:
                 best, loss = rival.source, rival.loss
         best = best.resolved(_iterations(record, 10), _FINAL_TARGET)
-        best = best.advanced(best.stiffness, _iterations(best.record, 30), target=_FINAL_TARGET)
+        best = best.advanced(best.stiffness, _iterations(best.record, 20), target=_FINAL_TARGET)
         retune = loss < best.attempt.loss - CLEAR_EVIDENCE
         if record is not full:
             best = best.moved(full).advanced(best.stiffness, _iterations(full, 10), target=_FINAL_TARGET)
         if not math.isfinite(best.attempt.loss):
-            raise ComputationError("The neural ODE overflowed on the whole record. Check the features and the times.")
+            raise ComputationError(
+                "The neural ODE overflowed on the whole record. Check the features and the times."
+            )
         return self._packed(task, best, retune, model.hidden_names)
 
     def _state_counts(self, task: Task) -> range:
@@ -176,27 +185,25 @@ class NeuralODE(Family):
 
     def _best_of_size(self, task: Task, record: FieldRecord, states: int, judge: Judge | None) -> _Candidate:
         """A field without units first, then with them, then with more if those were all in use."""
-        usual = min(8 * (states + len(task.columns.inputs)) - 4, 32)
-        best = self._race(task, record, states, self.width or 0, judge)
-        if self.width is None and best.misfit > _SEARCH_TARGET:
-            challenger = self._race(task, record, states, max(usual, 8), judge)
-            best = challenger if _beats(challenger, best, judge, 0.97) else best
-            attempt = best.source.attempt
-            if best is challenger and best.misfit > _EXACT and attempt.determined > 0.7 * attempt.free.sum():
-                task.report(f"{self.name}: {states} states, {2 * usual} units")
-                wider = best.source.widened(2 * best.source.field.width, task.random(states))
-                challenger = self._finish(task, wider.advanced(RUNGS[0], 20), judge)
-                best = challenger if _beats(challenger, best, judge, 0.9) else best
-        if not math.isfinite(best.loss):
-            raise ComputationError(
-                "The neural ODE overflowed from every start. Check the features and the times."
-            )
+        contenders = self._race(task, record, states, self.width or 0)
+        if self.width is not None or contenders[0].misfit < _SEARCH_TARGET:
+            return _pick(contenders, judge)
+        usual = int(np.clip(8 * (states + len(task.columns.inputs)) - 4, 8, 32))
+        best = _pick(self._race(task, record, states, usual), judge)
+        if best.exact and not contenders[0].exact:
+            return best
+        plain = _pick(contenders, judge)
+        if not _beats(best, plain, judge, 0.97):
+            return plain
+        if not best.exact and best.source.attempt.determined > 0.7 * best.fit.size:
+            task.report(f"{self.name}: {states} states, {2 * usual} units")
+            start = best.source.widened(2 * usual, task.random(states)).advanced(RUNGS[0], 20)
+            wider = _pick(self._annealed(task, start), judge)
+            return wider if _beats(wider, best, judge, 0.9) else best
         return best
 
-    def _race(
-        self, task: Task, record: FieldRecord, states: int, width: int, judge: Judge | None
-    ) -> _Candidate:
-        """Try several starts of the hidden states for a few steps each, and finish those that lead."""
+    def _race(self, task: Task, record: FieldRecord, states: int, width: int) -> list[_Candidate]:
+        """Try several starts of the hidden states for a few steps each, and anneal those that lead."""
         task.report(f"{self.name}: {states} states, {width} units")
         field, random = self._field(task, record, states, width), task.random(states, width)
         derivatives = derivative_guess(record.curves, record.knot_inputs, states)
@@ -209,33 +216,31 @@ class NeuralODE(Family):
         fits = []
         for guess, chained in starts:
             fit = FieldFit.from_guess(record, field, guess, chained=chained, random=random)
-            fits.append(
-                fit.advanced(RUNGS[0], 10, target=_SEARCH_TARGET).advanced(
-                    RUNGS[1], 10, target=_SEARCH_TARGET
-                )
-            )
-            if fits[-1].attempt.variance < _SEARCH_TARGET**2:
-                return self._finish(task, fits[-1], judge)
+            for stiffness in RUNGS[:2]:
+                fit = fit.advanced(stiffness, 10, target=_SEARCH_TARGET)
+            if fit.attempt.variance < _SEARCH_TARGET**2 and (annealed := self._annealed(task, fit))[0].exact:
+                return annealed
+            fits.append(fit)
         leader = min(fits, key=lambda fit: fit.attempt.loss)
-        best = self._finish(task, leader, judge)
-        if leader is not fits[0] and best.misfit > _EXACT and judge is not None:
-            # The chain has the fewest unknowns and often forecasts best, even where it fits less closely.
-            chain = self._finish(task, fits[0], judge)
-            best = best if _beats(best, chain, judge, 0.9) else chain
-        return best
+        if not math.isfinite(leader.attempt.loss):
+            raise ComputationError(
+                "The neural ODE overflowed from every start. Check the features and the times."
+            )
+        annealed = self._annealed(task, leader)
+        # The chain has the fewest unknowns and often forecasts best, even where it fits less closely.
+        return (
+            annealed if leader is fits[0] or annealed[0].exact else annealed + self._annealed(task, fits[0])
+        )
 
-    def _finish(self, task: Task, fit: FieldFit, judge: Judge | None) -> _Candidate:
-        """Anneal. Where the likeliest stiffness is not the last, let the held-out rows choose between the two."""
+    def _annealed(self, task: Task, fit: FieldFit) -> list[_Candidate]:
+        """The fit at the highest stiffness that it bears, and then at its likeliest, if that is clearly another."""
         rungs = _rungs(self.stiffness or RIGID, fixed=True)
         fits = fit.climb(rungs[1:] or rungs, 20, _SEARCH_TARGET)
         likeliest, last = min(fits, key=lambda fit: fit.attempt.loss), fits[-1]
         loss, names = likeliest.attempt.loss, self._hidden_names(task, fit.field.states)
-        softer = loss < last.attempt.loss - CLEAR_EVIDENCE
-        rigid = _Candidate(self._packed(task, last, softer, names), last, loss)
-        if not softer or self.stiffness is not None or judge is None or rigid.misfit < _EXACT:
-            return rigid
-        soft = _Candidate(self._packed(task, likeliest, False, names), likeliest, loss)
-        return soft if judge.best([rigid.fit, soft.fit]) is soft.fit else rigid
+        softer = loss < last.attempt.loss - CLEAR_EVIDENCE and last.attempt.misfit > _EXACT
+        kept = [last, likeliest] if softer and self.stiffness is None else [last]
+        return [_Candidate(self._packed(task, fit, softer and fit is last, names), fit, loss) for fit in kept]
 
     def _packed(self, task: Task, fit: FieldFit, retune: bool, hidden: tuple[str, ...]) -> Fit:
         field, solution = fit.field, fit.attempt.solution
@@ -245,12 +250,22 @@ class NeuralODE(Family):
         model = Model(
             self.name, settings, task.columns, field, fit.record.stage, fit.noise(retune), fit.starts, hidden
         )
-        return Fit(model, int(fit.attempt.free.sum()), solution.status, solution.iterations, misfit=fit.attempt.misfit)
+        return Fit(
+            model,
+            int(fit.attempt.free.sum()),
+            solution.status,
+            solution.iterations,
+            misfit=fit.attempt.misfit,
+        )
 
 
 def _rungs(stiffness: float, *, fixed: bool) -> list[float]:
     """The way up to `stiffness`. A rigid one that is not `fixed` may rise as far as a free run needs."""
-    return list(RUNGS) if stiffness >= RIGID and not fixed else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
+    return (
+        list(RUNGS)
+        if stiffness >= RIGID and not fixed
+        else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
+    )
 
 
 def _iterations(record: FieldRecord, usual: int) -> int:
@@ -258,13 +273,27 @@ def _iterations(record: FieldRecord, usual: int) -> int:
     return int(np.clip(usual * 20_000 // record.steps, 4, usual))
 
 
+def _pick(contenders: list[_Candidate], judge: Judge | None) -> _Candidate:
+    """The first, which is the likeliest start at its most rigid, unless the held-out rows prefer another."""
+    if judge is None or len(contenders) == 1:
+        return contenders[0]
+    horizon = _horizon(judge, contenders)
+    return min(
+        contenders, key=lambda one: judge.error(one.fit, horizon) * (0.95 if one is contenders[0] else 1.0)
+    )
+
+
+def _horizon(judge: Judge, candidates: list[_Candidate]) -> int | None:
+    """Free runs, unless no candidate forecasts. A driven plant's free run is kept on course by its inputs."""
+    useful = USEFUL if candidates[0].fit.model.inputs else _FORECASTS
+    return None if min(judge.error(candidate.fit) for candidate in candidates) < useful else judge.horizon
+
+
 def _beats(challenger: _Candidate, incumbent: _Candidate, judge: Judge | None, margin: float) -> bool:
     """Whether a larger model is worth it: the evidence must favour it, and the held-out rows must agree."""
     likelier = challenger.loss < incumbent.loss - CLEAR_EVIDENCE
     if judge is None or (likelier and challenger.exact and challenger.misfit < 0.03 * incumbent.misfit):
         return likelier
-    horizon = (
-        None if min(judge.error(challenger.fit), judge.error(incumbent.fit)) < _FORECASTS else judge.horizon
-    )
+    horizon = _horizon(judge, [challenger, incumbent])
     ratio = judge.error(challenger.fit, horizon) / judge.error(incumbent.fit, horizon)
     return ratio < 0.5 or (likelier and ratio < margin)

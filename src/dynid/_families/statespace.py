@@ -104,7 +104,11 @@ class _Delayed:
         system[model.states :, model.states :] &= self.direct
         free = model.pack(plant, system=system, gain=gain)
         starts = np.zeros((len(self.predictor_tracks), model.states))
-        return FreeRun.of(model, self.predictor_tracks, starts, free, radius=_predictor_radius)
+        # The states have unit variance, so a wide prior only bars the huge entries that a smooth input allows.
+        spreads = model.pack(math.inf, system=9.0)
+        return FreeRun.of(
+            model, self.predictor_tracks, starts, free, radius=_predictor_radius, spreads=spreads
+        )
 
     def fit(self, run: FreeRun, noise_run: FreeRun | None = None) -> Fit:
         noise_run = noise_run or run
@@ -237,5 +241,7 @@ class StateSpace(Family):
         view = _Delayed(task, tuple(fit.model.settings["delays"]))
         run = view.resumed(fit.model, predicting).advanced(40, 2e-4)
         if not math.isfinite(run.error):
-            raise ComputationError("The state-space model diverged on the whole record. Try focus='prediction'.")
+            raise ComputationError(
+                "The state-space model diverged on the whole record. Try focus='prediction'."
+            )
         return with_starts(view.fit(run) if predicting else view.with_gain(run), task)

@@ -10,6 +10,7 @@ import numpy as np
 from dynid._solvers.normal import Factor, Normal
 from dynid._solvers.unknowns import Point, Prior
 
+_BENDS = 5
 _MIN_DAMPING, _MAX_DAMPING = 1e-14, 1e14
 
 
@@ -112,15 +113,18 @@ def _step(
         gain += damping * float(step.theta @ step.theta + np.vdot(step.states, step.states))
         if gain <= 1e-4 * tolerance * cost:
             return Status.CONVERGED
-        trial = prior.move(point, step)
+        trial = straight = prior.move(point, step)
         trial_cost = problem.cost(trial) + prior.cost(trial.theta)
-        if math.isfinite(trial_cost) and cost - trial_cost < 0.75 * gain:
-            bend = problem.bend(normal, point, trial)
-            if bend is not None:
-                bent = prior.move(trial, factor.descend(bend)[0])
-                bent_cost = problem.cost(bent) + prior.cost(bent.theta)
-                if bent_cost < trial_cost:
-                    trial, trial_cost = bent, bent_cost
+        # In a curved valley, correcting the step with the same factors gains more than a new linearisation would.
+        for _ in range(_BENDS):
+            fell_short = cost - 0.75 * gain < trial_cost < math.inf
+            if not fell_short or (bend := problem.bend(normal, point, trial)) is None:
+                break
+            bent = prior.move(straight, factor.descend(bend)[0])
+            bent_cost = problem.cost(bent) + prior.cost(bent.theta)
+            if not bent_cost < trial_cost:
+                break
+            trial, trial_cost = bent, bent_cost
         if trial_cost < cost:
             quality = min((cost - trial_cost) / gain, 1.0)
             return trial, trial_cost, max(damping * max(0.2, 1 - (2 * quality - 1) ** 3), _MIN_DAMPING)
