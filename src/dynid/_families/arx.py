@@ -25,7 +25,6 @@ from dynid._families.lags import (
     past,
 )
 from dynid._families.sizes import MAX_LAGS, SEARCH_ROWS, check_parameters, check_size
-from dynid._model.model import Model
 from dynid._solvers.loop import Status
 from dynid._solvers.regression import least_squares, triangular
 from dynid._types import Floats

@@ -13,7 +13,7 @@ from dynid._data.data import Experiment
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import Hold, InputStage
 from dynid._errors import InputError
-from dynid._families.judge import Fit, Judge, smallest_of_the_best
+from dynid._families.judge import LOST, Fit, Judge, smallest_of_the_best
 from dynid._model.model import Model
 from dynid._model.records import Columns
 
@@ -76,17 +76,17 @@ class Task:
         ):
             return self.judge.best(fits)
         self.report(f"cross-validating {len(leaders)} candidates")
-        blocks = {fit: [self.judge.blocks(fit, None)] for fit in leaders}
+        parts = {fit: [self.judge.blocks(fit, None)] for fit in leaders}
         for rotation in self.rotations:
             with contextlib.suppress(TooFewRows):
-                for fit, errors in {
-                    fit: rotation.judge.blocks(again(rotation), None) for fit, again in refits.items()
-                }.items():
-                    blocks[fit].append(errors)
-        # A run that has left the data is lost however far it went, so one mishap counts for only so much.
-        return smallest_of_the_best(
-            {fit: np.minimum(np.concatenate(parts), 4.0) for fit, parts in blocks.items()}
+                refitted = {fit: again(rotation) for fit, again in refits.items()}
+                for fit, refit in refitted.items():
+                    parts[fit].append(rotation.judge.blocks(refit, None))
+        blocks = {fit: np.minimum(np.concatenate(errors), LOST**2) for fit, errors in parts.items()}
+        rivals = sorted(
+            ((fit, float(errors.mean())) for fit, errors in blocks.items()), key=lambda rival: rival[1]
         )
+        return dataclasses.replace(smallest_of_the_best(blocks), rivals=tuple(rivals))
 
     def require(self, parameters: int, what: str) -> None:
         """Refuse a model that has more parameters than the record has measurements."""

@@ -19,6 +19,8 @@ USEFUL = 0.7
 """A free run says something about a model only if its error is below this share of the signal's spread."""
 EXACT = 1e-7
 """Errors below this share of the spread are all alike."""
+LOST = 2.0
+"""A run this many spreads off is lost, and counts no more for going further."""
 _BLOCKS = 12
 _PREDICTED_ROWS = 2000
 _TIE = 1.08
@@ -36,6 +38,8 @@ class Fit:
         Fits the same candidate to another task, for cross-validation.
     misfit
         Its standardised error on the rows that it was fitted to, where the family keeps track of that.
+    rivals
+        If it won a cross-validation: all who took part, with their mean square errors, best first.
     """
 
     model: Model
@@ -44,6 +48,7 @@ class Fit:
     iterations: int = 0
     again: Callable[[Any], "Fit"] | None = None
     misfit: float = math.inf
+    rivals: tuple[tuple["Fit", float], ...] = ()
     errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False, init=False)
 
 
@@ -58,6 +63,10 @@ class Judge:
     warmups: Sequence[int]
     units: Scaling
     held_out: bool = True
+
+    @property
+    def rows(self) -> int:
+        return sum(map(len, self.experiments)) - sum(self.warmups)
 
     @functools.cached_property
     def horizon(self) -> int:

@@ -22,7 +22,7 @@ from dynid._solvers.loop import Solution
 
 _ORDERS = (1, 2, 3, 5, 8)
 _MAX_REGRESSORS = 24
-_FINALISTS = 8
+_FINALISTS = 12
 _SENSOR_SHARE = 0.1
 """After a fit on the free run, what is left is mostly the sensor's noise: only this share enters the equation."""
 

@@ -24,6 +24,7 @@ _SEARCH_ROWS = 2000
 _MAX_HIDDEN = 4
 _EXACT = 1e-4
 _SEARCH_TARGET, _FINAL_TARGET = 3e-5, 2e-6
+_INDEPENDENT = 20
 _GOOD_ENOUGH = 0.01
 """A held-out error that more states could lower only by learning the quirks of this record."""
 _FORECASTS = 0.3
@@ -295,5 +296,8 @@ def _beats(challenger: _Candidate, incumbent: _Candidate, judge: Judge | None, m
     if judge is None or (likelier and challenger.exact and challenger.misfit < 0.03 * incumbent.misfit):
         return likelier
     horizon = _horizon(judge, [challenger, incumbent])
+    if horizon is not None and judge.rows < _INDEPENDENT * horizon:
+        # Neither forecasts, and there are too few held-out rows for short predictions to be more than luck.
+        return likelier
     ratio = judge.error(challenger.fit, horizon) / judge.error(incumbent.fit, horizon)
     return ratio < 0.5 or (likelier and ratio < margin)

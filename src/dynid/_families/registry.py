@@ -2,10 +2,10 @@
 
 from dynid._errors import InputError
 from dynid._families.arx import ARX
-from dynid._families.narx import NARX
-from dynid._families.statespace import StateSpace
 from dynid._families.family import Family
+from dynid._families.narx import NARX
 from dynid._families.neural_ode import NeuralODE
+from dynid._families.statespace import StateSpace
 
 FAMILIES: dict[str, type[Family]] = {family.name: family for family in (ARX, StateSpace, NARX, NeuralODE)}
 

@@ -14,6 +14,7 @@ from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import Hold
 from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task, TooFewRows
+from dynid._families.free_run import with_starts
 from dynid._families.judge import Fit, Judge
 from dynid._families.registry import FAMILIES, family_named
 from dynid._model.initial import whole_number
@@ -21,8 +22,10 @@ from dynid._model.model import Model
 from dynid._model.records import Columns
 from dynid._model.score import Score
 from dynid._search.checks import check_fittable
-from dynid._search.holdout import PARTS, hold_out, judge_on, split_at_gaps
+from dynid._search.holdout import PARTS, hold_out, judge_on
+from dynid._search.preparation import at_rest_before, split_at_gaps
 from dynid._search.progress import progress_bar
+from dynid._search.rehearsal import refit
 from dynid._search.result import Result
 
 _CROSS_VALIDATED = 3000
@@ -74,27 +77,33 @@ def fit(
                 raise
             task, scored_on = whole, "training"
             fits = _search(families, task, start, report)
-        judge = task.judge
-        chosen, horizon = judge.best(list(fits)), judge.horizon_for(list(fits))
-        final = fits[chosen].refine(
-            chosen, dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
-        )
+        judge, horizon = task.judge, task.judge.horizon_for(list(fits))
+        winner = _winner(list(fits), judge, horizon)
+        reporting = dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
+        scored, final = refit(fits[winner], winner, reporting)
     if scored_on != "held-out":
-        # These rows were not added by the refit, so they can still tell whether it helped.
-        if scored_on == "validation" and judge.error(final, horizon) > 1.1 * judge.error(chosen, horizon):
-            final = chosen
-        fits = {final if fit is chosen else fit: family for fit, family in fits.items()}
-        chosen = final
-    scores = {
-        fit: _score(judge, fit, horizon) for fit in sorted(fits, key=lambda fit: judge.error(fit, horizon))
-    }
-    ranking = tuple((fit.model, score) for fit, score in scores.items())
-    quality = verdict(
-        scores[chosen], judge.baseline(horizon), scored_on != "training", bool(data.input_names)
-    )
-    return Result(
-        final.model, final.status, final.iterations, scores[chosen], scored_on, *quality, ranking, notes
-    )
+        # The refit has not taken these rows in, so they can still tell whether it helped.
+        if scored_on == "validation" and judge.error(final, horizon) > 1.1 * judge.error(scored, horizon):
+            final = scored if scored.model.dynamics.continuous else with_starts(scored, whole)
+        scored = final
+    others = sorted((fit for fit in fits if fit is not winner), key=lambda fit: judge.error(fit, horizon))
+    ranking = tuple((fit.model, _score(judge, fit, horizon)) for fit in [scored, *others])
+    score = ranking[0][1]
+    quality = verdict(score, judge.baseline(horizon), scored_on != "training", bool(data.input_names))
+    return Result(final.model, final.status, final.iterations, score, scored_on, *quality, ranking, notes)
+
+
+def _winner(fits: list[Fit], judge: Judge, horizon: int | None) -> Fit:
+    """The judge's choice, except that a system without inputs gets an ODE unless another model is clearly better."""
+    best = judge.best(fits)
+    for fit in fits:
+        if (
+            fit.model.dt is None
+            and not fit.model.inputs
+            and judge.error(fit, horizon) < max(1.25 * judge.error(best, horizon), _SOLVED)
+        ):
+            return fit
+    return best
 
 
 def _family(model: Any) -> Family:
@@ -144,6 +153,11 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task,
         notes += (f"{missing} missing input values were bridged by the {hold} hold.",)
     inputs = start.stage.inputs if start else Scaling.of(np.concatenate([run.inputs for run in given]))
     outputs = start.stage.outputs if start else Scaling.of(np.concatenate([run.outputs for run in given]))
+    if experiments and (rested := at_rest_before(experiments, columns.dt, outputs)):
+        experiments, notes = (
+            rested,
+            (*notes, "The input steps right at the start, so the plant is taken to be at rest before it."),
+        )
     judge = judge_on(experiments, outputs, held_out=False)
     if judge is None:
         raise InputError(
@@ -185,8 +199,7 @@ def _search(
     refusals: list[Exception] = []
     for done, family in enumerate(families):
         if fits and (
-            min(map(task.judge.error, fits)) < _SOLVED
-            and task.columns.inputs
+            (min(map(task.judge.error, fits)) < _SOLVED and task.columns.inputs)
             or not family.worth_trying(task)
         ):
             continue

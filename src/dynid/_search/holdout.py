@@ -12,28 +12,6 @@ PARTS = 4
 """One of this many parts of a record is held out."""
 _MIN_ROWS = 40
 _MAX_WARMUP = 2000
-_LONG_GAP = 20
-
-
-def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experiment]:
-    """Cut experiments where an input is unknown for long, since what happened there cannot be simulated."""
-    pieces = []
-    for run in experiments:
-        lost = np.zeros(len(run), bool)
-        breaks = set[int]()
-        for values in run.inputs.T:
-            known = np.flatnonzero(~np.isnan(values))
-            times = np.concatenate([run.time[:1], run.time[known], run.time[-1:]])
-            rows = np.concatenate([[-1], known, [len(run)]])
-            usual = np.median(np.diff(run.time[known])) if len(known) > 1 else np.inf
-            for gap in np.flatnonzero(np.diff(times) > _LONG_GAP * max(usual, dt)):
-                lost[rows[gap] + 1 : rows[gap + 1]] = True
-                breaks |= {rows[gap] + 1, rows[gap + 1]}
-        edges = sorted({0, len(run), *breaks})
-        pieces += [
-            run.rows(first, last) for first, last in zip(edges, edges[1:], strict=False) if not lost[first]
-        ]
-    return [piece for piece in pieces if len(piece) > 1 and not np.isnan(piece.outputs).all()]
 
 
 def _measured_rows(run: Experiment) -> np.ndarray:

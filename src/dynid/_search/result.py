@@ -23,7 +23,7 @@ class Result:
     verdict, reason
         ``good``, ``weak`` or ``unsupported``, and why.
     ranking
-        The best candidate of each family that was tried, with its score, best first.
+        The best candidate of each family that was tried, with its score: the chosen one, then by error.
     parameters
         Named physical parameters. Black-box families have none.
     notes

@@ -1,0 +1,63 @@
+"""Making a record's experiments fit to be simulated from their first row to their last."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dynid._data.data import Experiment
+from dynid._dynamics.scaling import Scaling
+
+_LONG_GAP = 20
+_REST = 25
+
+
+def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experiment]:
+    """Cut experiments where an input is unknown for long, since what happened there cannot be simulated."""
+    pieces = []
+    for run in experiments:
+        lost = np.zeros(len(run), bool)
+        breaks = set[int]()
+        for values in run.inputs.T:
+            known = np.flatnonzero(~np.isnan(values))
+            times = np.concatenate([run.time[:1], run.time[known], run.time[-1:]])
+            rows = np.concatenate([[-1], known, [len(run)]])
+            usual = np.median(np.diff(run.time[known])) if len(known) > 1 else np.inf
+            for gap in np.flatnonzero(np.diff(times) > _LONG_GAP * max(usual, dt)):
+                lost[rows[gap] + 1 : rows[gap + 1]] = True
+                breaks |= {rows[gap] + 1, rows[gap + 1]}
+        edges = sorted({0, len(run), *breaks})
+        pieces += [
+            run.rows(first, last) for first, last in zip(edges, edges[1:], strict=False) if not lost[first]
+        ]
+    return [piece for piece in pieces if len(piece) > 1 and not np.isnan(piece.outputs).all()]
+
+
+def at_rest_before(experiments: Sequence[Experiment], dt: float, outputs: Scaling) -> list[Experiment] | None:
+    """For a step test logged from just before its step: the same, with more of the rest that came before.
+
+    Otherwise the few rows before the step would be spent on the lags and the start, and the gain could not be told
+    from an offset. None for any other record.
+    """
+    if min(map(len, experiments)) < 2 * _REST:
+        return None
+    later = np.concatenate([run.inputs[_REST:] for run in experiments])
+    if not (np.fmax.reduce(later) == np.fmin.reduce(later)).any():
+        return None
+    extended = []
+    for run in experiments:
+        calm = run.outputs[: np.argmax((run.inputs != run.inputs[0]).any(axis=1))]
+        seen = ~np.isnan(calm)
+        if not seen.any(axis=0).all() or (np.fmax.reduce(calm) - np.fmin.reduce(calm) > outputs.scale).any():
+            extended.append(run)
+            continue
+        before = (
+            run.time[0] - dt * np.arange(_REST, 0, -1),
+            np.tile(run.inputs[0], (_REST, 1)),
+            np.tile(np.nanmean(calm, axis=0), (_REST, 1)),
+        )
+        extended.append(
+            Experiment(
+                run.name, *map(np.concatenate, zip(before, (run.time, run.inputs, run.outputs), strict=True))
+            )
+        )
+    return extended if sum(map(len, extended)) > sum(map(len, experiments)) else None
