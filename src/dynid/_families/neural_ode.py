@@ -1,7 +1,7 @@
 """The neural ODE: a learned vector field, fitted together with its whole trajectory."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -94,22 +94,17 @@ class NeuralODE(Family):
         task.require(counts[0] * (counts[0] + 1), f"a neural ODE of {counts[0]} states")
         record = FieldRecord.of(task)
         record = FieldRecord.of(task.sampled(_SEARCH_ROWS * record.oversampling), record.stage).thinned()
-        best, failures = self._best_of_size(task, record, counts[0], task.judge), 0
-        for states in counts[1:]:
-            error = task.judge.error(best.fit)
-            # One more state may not be enough to help, unless the model already forecasts well.
-            if (
-                best.exact
-                or error < _GOOD_ENOUGH
-                or failures > (error > 0.1)
-                or task.measurements < 4 * states**2
-            ):
-                break
-            challenger = self._best_of_size(task, record, states, task.judge)
-            best, failures = (
-                (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
-            )
-        return best.fit
+        if task.columns.inputs and self.width is None and len(counts) > 1:
+            # A driven plant's order mostly shows in linear fields already, and those cost a tenth as much.
+            linear = _grow(counts, task, lambda states: _pick(self._race(task, record, states, 0), task.judge))
+            if task.judge.error(linear.fit) < USEFUL:
+                order = linear.fit.model.dynamics.states
+                counts = range(max(order - 1, counts[0]), order + 1)
+        return _grow(counts, task, lambda states: self._best_of_size(task, record, states, task.judge)).fit
+
+    def worth_trying(self, task: Task) -> bool:
+        """For an evenly sampled driven plant the discrete families do about as well, in a fraction of the time."""
+        return not task.columns.inputs
 
     def refine(self, fit: Fit, task: Task) -> Fit:
         task.report(f"{self.name}: all rows")
@@ -272,6 +267,19 @@ def _rungs(stiffness: float, *, fixed: bool) -> list[float]:
 def _iterations(record: FieldRecord, usual: int) -> int:
     """Fewer on a long record, whose fit starts from the answer on a part of it."""
     return int(np.clip(usual * 20_000 // record.steps, 4, usual))
+
+
+def _grow(counts: range, task: Task, best_of_size: Callable[[int], _Candidate]) -> _Candidate:
+    """Add states for as long as they help."""
+    best, failures = best_of_size(counts[0]), 0
+    for states in counts[1:]:
+        error = task.judge.error(best.fit)
+        # One more state may not be enough to help, unless the model already forecasts fairly well.
+        if best.exact or error < _GOOD_ENOUGH or failures > (error > _FORECASTS) or task.measurements < 4 * states**2:
+            break
+        challenger = best_of_size(states)
+        best, failures = (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
+    return best
 
 
 def _pick(contenders: list[_Candidate], judge: Judge | None) -> _Candidate:

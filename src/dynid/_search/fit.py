@@ -197,11 +197,10 @@ def _search(
     """The best candidate of each family that can be fitted to this record."""
     fits: dict[Fit, Family] = {}
     refusals: list[Exception] = []
+    automatic = families == [family() for family in FAMILIES.values()]
     for done, family in enumerate(families):
-        if fits and (
-            (min(map(task.judge.error, fits)) < _SOLVED and task.columns.inputs)
-            or not family.worth_trying(task)
-        ):
+        solved = bool(fits and task.columns.inputs and min(map(task.judge.error, fits)) < _SOLVED)
+        if automatic and fits and (solved or not family.worth_trying(task)):
             continue
         reporting = dataclasses.replace(task, report=functools.partial(report, done=done))
         try:
