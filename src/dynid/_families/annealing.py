@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from dynid._solvers.evidence import curvature
+from dynid._solvers.evidence import correlation_time, curvature
 from dynid._solvers.loop import Solution, Status, solve
 from dynid._solvers.trajectory import Trajectory
 from dynid._solvers.unknowns import Prior
@@ -45,6 +45,17 @@ class Attempt:
     determined: float = 0.0
 
     @property
+    def prior(self) -> Prior:
+        return Prior(self.free, penalty=self.free * self.variance / self.spreads, centre=self.centre)
+
+    @property
+    def white(self) -> bool:
+        """Whether the trajectory's errors are uncorrelated, as pure measurement noise would be."""
+        errors = self.problem.residuals(self.solution.point)[0] - self.problem.measured
+        errors = errors.reshape(-1, errors.shape[-1])
+        return correlation_time(errors[~np.isnan(errors).all(axis=1)]) < 1.5
+
+    @property
     def misfit(self) -> float:
         """The root mean square distance of the trajectory from the data."""
         outputs = self.problem.residuals(self.solution.point)[0]
@@ -72,7 +83,7 @@ class Attempt:
 
     def _round(self, stiffness: float, iterations: int, tolerance: float) -> Self:
         problem = self.problem.with_weights(stiffness, self.variance / _START_VARIANCE)
-        prior = Prior(self.free, penalty=self.free * self.variance / self.spreads, centre=self.centre)
+        prior = self.prior
         count = problem.measurements
         damping = min(self.solution.damping, 1.0) * max(stiffness / self.problem.stiffness, 1.0)
         start = dataclasses.replace(self.solution, damping=damping, slow_steps=0)

@@ -68,7 +68,9 @@ class Task:
         """The judge's choice. On a short record, where one held-out part picks by luck, the best go round all parts."""
         ranked = sorted(fits, key=self.judge.error)
         # Large candidates crowd the top by luck, so each that no smaller one beats goes through too.
-        frugal = [fit for place, fit in enumerate(ranked) if all(fit.size < other.size for other in ranked[:place])]
+        frugal = [
+            fit for place, fit in enumerate(ranked) if all(fit.size < other.size for other in ranked[:place])
+        ]
         leaders = list(dict.fromkeys(frugal[: finalists // 2] + ranked))[:finalists]
         refits = {fit: fit.again for fit in leaders if fit.again}
         if (

@@ -9,15 +9,16 @@ import numpy as np
 
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import over_rows
-from dynid._dynamics.kernels import advance_each, roll
+from dynid._dynamics.kernels import advance_each
 from dynid._dynamics.network import random_layer
 from dynid._dynamics.noise import Noise
 from dynid._errors import InputError
 from dynid._families.annealing import Attempt
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves, Guess
-from dynid._solvers.loop import Solution
+from dynid._solvers.loop import Solution, solve
 from dynid._solvers.regression import least_squares
+from dynid._solvers.shooting import Shooting
 from dynid._solvers.unknowns import Point
 from dynid._types import Floats
 
@@ -143,10 +144,40 @@ class FieldFit:
         return fits[1:]
 
     def _runs_freely(self) -> bool:
-        runs = zip(self.starts, self.record.tracks, strict=True)
-        errors = np.concatenate([roll(self.field, x, track.drive)[1] - track.outputs for x, track in runs])
-        seen = ~np.isnan(np.concatenate([track.outputs for track in self.record.tracks]))
-        return bool(np.sqrt(np.mean(errors[seen] ** 2)) < 1.05 * self.attempt.misfit + 1e-5)
+        return self.free_run_error() < 1.05 * self.attempt.misfit + 1e-5
+
+    def free_run_error(self) -> float:
+        problem = Shooting(self.field, self.record.tracks)
+        error = np.sqrt(
+            problem.cost(Point(self.field.theta, self.starts)) / self.attempt.problem.measurements
+        )
+        return float(error) if np.isfinite(error) else np.inf
+
+    def made_to_run(self, earlier: Self) -> Self:
+        """This fit, or one by shooting from an `earlier` field, if only that one reproduces the record.
+
+        One orbit says little about the field beside it. A field that repels from the orbit fits as well as one
+        that attracts, and is useless. Shooting cannot end at such a field.
+        """
+        misfit = self.attempt.misfit
+        if self.free_run_error() < 2 * misfit + 1e-4 or not earlier.free_run_error() < 0.5:
+            return self
+        field, attempt = earlier.field, earlier.attempt.replace(variance=self.attempt.variance)
+        problem = Shooting(field, earlier.record.tracks)
+        solution = solve(
+            problem,
+            Solution(Point(field.theta, earlier.starts)),
+            attempt.prior,
+            iterations=40,
+            tolerance=1e-3,
+        )
+        runs = np.split(problem.run(solution.point)[0], problem.firsts[1:])
+        nodes = np.concatenate([states[:: attempt.problem.stride] for states in runs])
+        solution = dataclasses.replace(solution, point=Point(solution.point.theta, nodes))
+        rigid = attempt.replace(
+            problem=attempt.problem.with_weights(RIGID, 0.0), solution=solution, loss=self.attempt.loss
+        )
+        return type(self)(earlier.record, rigid) if rigid.misfit < 1.2 * misfit else self
 
     def resolved(self, iterations: int, target: float) -> Self:
         """Halve the integration step, and refit, until a further halving changes little against the noise."""

@@ -46,7 +46,12 @@ class _Candidate:
     @property
     def exact(self) -> bool:
         """Whether one free run follows the data so closely that a larger model has nothing left to explain."""
-        return self.misfit < _EXACT and self.source.stiffness > RUNGS[1]
+        return self.misfit < _EXACT and self.source.stiffness >= RIGID
+
+    @property
+    def complete(self) -> bool:
+        """Whether it leaves nothing but measurement noise unexplained."""
+        return self.exact or (self.source.stiffness >= RIGID and self.source.attempt.white)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +101,9 @@ class NeuralODE(Family):
         record = FieldRecord.of(task.sampled(_SEARCH_ROWS * record.oversampling), record.stage).thinned()
         if task.columns.inputs and self.width is None and len(counts) > 1:
             # A driven plant's order mostly shows in linear fields already, and those cost a tenth as much.
-            linear = _grow(counts, task, lambda states: _pick(self._race(task, record, states, 0), task.judge))
+            linear = _grow(
+                counts, task, lambda states: _pick(self._race(task, record, states, 0), task.judge)
+            )
             if task.judge.error(linear.fit) < USEFUL:
                 order = linear.fit.model.dynamics.states
                 counts = range(max(order - 1, counts[0]), order + 1)
@@ -117,7 +124,8 @@ class NeuralODE(Family):
             Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps
         ]
         rungs = _rungs(self.stiffness or model.settings["stiffness"], fixed=self.stiffness is not None)
-        fits = FieldFit.from_paths(record, field, paths).climb(rungs, _iterations(record, 20), _FINAL_TARGET)
+        start = FieldFit.from_paths(record, field, paths)
+        fits = start.climb(rungs, _iterations(record, 20), _FINAL_TARGET)
         best, loss = fits[-1], min(fit.attempt.loss for fit in fits)
         if best.attempt.misfit > max(2 * fit.misfit, _EXACT) and record.steps <= 2 * _SEARCH_ROWS:
             # The new rows hold something that the field cannot bend to, so let fresh starts compete.
@@ -126,6 +134,7 @@ class NeuralODE(Family):
                 best, loss = rival.source, rival.loss
         best = best.resolved(_iterations(record, 10), _FINAL_TARGET)
         best = best.advanced(best.stiffness, _iterations(best.record, 20), target=_FINAL_TARGET)
+        best = best.made_to_run(start)
         retune = loss < best.attempt.loss - CLEAR_EVIDENCE
         if record is not full:
             best = best.moved(full).advanced(best.stiffness, _iterations(full, 10), target=_FINAL_TARGET)
@@ -191,7 +200,7 @@ class NeuralODE(Family):
         plain = _pick(contenders, judge)
         if not _beats(best, plain, judge, 0.97):
             return plain
-        if not best.exact and best.source.attempt.determined > 0.7 * best.fit.size:
+        if not best.complete and best.source.attempt.determined > 0.7 * best.fit.size:
             task.report(f"{self.name}: {states} states, {2 * usual} units")
             start = best.source.widened(2 * usual, task.random(states)).advanced(RUNGS[0], 20)
             wider = _pick(self._annealed(task, start), judge)
@@ -274,11 +283,20 @@ def _grow(counts: range, task: Task, best_of_size: Callable[[int], _Candidate]) 
     best, failures = best_of_size(counts[0]), 0
     for states in counts[1:]:
         error = task.judge.error(best.fit)
+        if best.complete and task.judge.error(best.fit, _horizon(task.judge, [best])) < _FORECASTS:
+            break
         # One more state may not be enough to help, unless the model already forecasts fairly well.
-        if best.exact or error < _GOOD_ENOUGH or failures > (error > _FORECASTS) or task.measurements < 4 * states**2:
+        if (
+            best.exact
+            or error < _GOOD_ENOUGH
+            or failures > (error > _FORECASTS)
+            or task.measurements < 4 * states**2
+        ):
             break
         challenger = best_of_size(states)
-        best, failures = (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
+        best, failures = (
+            (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
+        )
     return best
 
 
