@@ -23,10 +23,7 @@ COLLOCATION_POINTS = 1000
 def network(key, sizes):
     glorot = jax.nn.initializers.glorot_normal()
     keys = jax.random.split(key, len(sizes) - 1)
-    return [
-        (glorot(k, shape), jnp.zeros(shape[1]))
-        for k, shape in zip(keys, itertools.pairwise(sizes), strict=True)
-    ]
+    return [(glorot(k, shape), jnp.zeros(shape[1])) for k, shape in zip(keys, itertools.pairwise(sizes), strict=True)]
 
 
 def apply(layers, z):

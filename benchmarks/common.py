@@ -27,9 +27,7 @@ class Row:
     def __str__(self):
         target = "" if self.target is None else f"{'≥' if self.at_least else '≤'} {self.target:.3g}"
         value = f"{self.value:.4g}" if self.value >= 0.1 else f"{self.value:.2g}"
-        return (
-            f"| {self.case} | {self.measure} | {value} | {target}{' MISSED' * self.missed} | {self.remark} |"
-        )
+        return f"| {self.case} | {self.measure} | {value} | {target}{' MISSED' * self.missed} | {self.remark} |"
 
 
 def relative(estimate, truth):
@@ -40,9 +38,7 @@ def relative(estimate, truth):
 def timed(*arguments, environment=None):
     """The JSON that a Python program prints, and its whole time."""
     started = time.perf_counter()
-    done = subprocess.run(
-        [sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, check=True, env=environment
-    )
+    done = subprocess.run([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, check=True, env=environment)
     return json.loads(done.stdout), time.perf_counter() - started
 
 

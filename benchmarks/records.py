@@ -40,9 +40,7 @@ def driven(data: Path):
 
 def pendulum(data: Path):
     train = dynid.read(data / "single_pendulum" / "train.csv", outputs="theta")
-    error, remark = scored(
-        train, dynid.NeuralODE, data / "single_pendulum" / "test.csv", round(1 / train.dt), 1.0
-    )
+    error, remark = scored(train, dynid.NeuralODE, data / "single_pendulum" / "test.csv", round(1 / train.dt), 1.0)
     yield Row("single_pendulum, theta alone, NeuralODE", "test free-run RMSE (rad)", error, 0.05, remark)
 
 

@@ -69,9 +69,7 @@ def noisy(_):
             errors.append([max(relative(run[state], truth[state]) for state in published) for run in runs])
         targets = {"state": 0.01, "free run": 0.02 if len(system.states) == 2 else None}
         for (measure, target), column in zip(targets.items(), np.transpose(errors), strict=True):
-            yield Row(
-                case, f"{measure}, median of 10 seeds", np.median(column), target, f"worst {column.max():.2g}"
-            )
+            yield Row(case, f"{measure}, median of 10 seeds", np.median(column), target, f"worst {column.max():.2g}")
 
 
 def oscillator(_):
@@ -114,10 +112,10 @@ def speed(_):
                 states,
             ]
             cold, *warm = (
-                command(*arguments, "--save", Path(folder) / "m.dynid", environment=environment)[1]
-                for _ in range(4)
+                command(*arguments, "--save", Path(folder) / "m.dynid", environment=environment)[1] for _ in range(4)
             )
-            remark = f"Adam {recipes[name]:.0f} s; warm {np.median(warm):.2f} s; cold {cold:.1f} s ({recipes[name] / cold:.0f} times)"
+            remark = f"Adam {recipes[name]:.0f} s; warm {np.median(warm):.2f} s; "
+            remark += f"cold {cold:.1f} s ({recipes[name] / cold:.0f} times)"
             case = f"{name} from {', '.join(published)}"
             yield Row(
                 case,

@@ -201,9 +201,7 @@ def test_frames():
 
 def test_a_model_needs_only_its_inputs(file):
     def reread(text):
-        return read_for_model(
-            file(text), inputs=["u"], outputs=["T"], time_name="day", dt=7, experiment_name="run"
-        )
+        return read_for_model(file(text), inputs=["u"], outputs=["T"], time_name="day", dt=7, experiment_name="run")
 
     assert reread("day,t,u,T\n0,0,1,1\n2,1,1,1\n").dt == 2
     assert reread("u\n1\n2\n").dt == 7

@@ -27,7 +27,4 @@ def verdict(score: Score | None, baseline: float, unseen: bool, driven: bool) ->
 def state_verdicts(model: Model) -> dict[str, str]:
     """A free-form model fits equally well in any coordinates for its hidden states, so they are arbitrary."""
     held = model.dynamics.state_outputs
-    return {
-        name: "arbitrary" if at is None else "measured"
-        for name, at in zip(model.state_names, held, strict=True)
-    }
+    return {name: "arbitrary" if at is None else "measured" for name, at in zip(model.state_names, held, strict=True)}

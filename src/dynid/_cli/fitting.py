@@ -13,30 +13,18 @@ from dynid._errors import InputError
 
 
 def fit(
-    files: Annotated[
-        list[Path], typer.Argument(metavar="FILE...", help="Measurements. Each file is one run.")
-    ],
-    outputs: Annotated[
-        list[str], typer.Option("-y", "--output", metavar="COLUMN", help="A measured output. Repeats.")
-    ],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Measurements. Each file is one run.")],
+    outputs: Annotated[list[str], typer.Option("-y", "--output", metavar="COLUMN", help="A measured output. Repeats.")],
     inputs: Annotated[
         list[str] | None, typer.Option("-u", "--input", metavar="COLUMN", help="An input. Repeats.")
     ] = None,
-    time: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The time column, if it is not plain.")
-    ] = None,
-    dt: Annotated[
-        float | None, typer.Option(metavar="STEP", help="The step, if there is no time column.")
-    ] = None,
-    experiment: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="The column that labels the runs.")
-    ] = None,
+    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="The time column, if it is not plain.")] = None,
+    dt: Annotated[float | None, typer.Option(metavar="STEP", help="The step, if there is no time column.")] = None,
+    experiment: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that labels the runs.")] = None,
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Choose and score on this record.")
     ] = None,
-    model: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx or neural-ode.")
-    ] = "auto",
+    model: Annotated[str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx or neural-ode.")] = "auto",
     states: Annotated[
         str | None, typer.Option(metavar="N", help="The number of states, or names such as x,y,z.")
     ] = None,
@@ -52,16 +40,12 @@ def fit(
     degree: Annotated[int | None, typer.Option(metavar="N", help="The degree of a polynomial narx.")] = None,
     features: Annotated[
         list[str] | None,
-        typer.Option(
-            "--feature", metavar="TERM", help="For neural-ode: a candidate term such as x*y. Repeats."
-        ),
+        typer.Option("--feature", metavar="TERM", help="For neural-ode: a candidate term such as x*y. Repeats."),
     ] = None,
     stiffness: Annotated[
         float | None, typer.Option(help="For neural-ode: measurement noise over process noise.")
     ] = None,
-    focus: Annotated[
-        str | None, typer.Option(metavar="NAME", help="For statespace: simulation or prediction.")
-    ] = None,
+    focus: Annotated[str | None, typer.Option(metavar="NAME", help="For statespace: simulation or prediction.")] = None,
     hold: Annotated[
         Literal["zero", "linear"] | None, typer.Option(help="How inputs move between rows; zero by default.")
     ] = None,
@@ -159,12 +143,8 @@ def _option(size: str) -> str:
 
 
 def demo(
-    name: Annotated[
-        str, typer.Argument(help="type-a, type-b, nonlinear, lorenz or oscillator.")
-    ] = "nonlinear",
-    out: Annotated[
-        Path | None, typer.Option(metavar="IMAGE", help="The plot; dynid-demo-NAME.png by default.")
-    ] = None,
+    name: Annotated[str, typer.Argument(help="type-a, type-b, nonlinear, lorenz or oscillator.")] = "nonlinear",
+    out: Annotated[Path | None, typer.Option(metavar="IMAGE", help="The plot; dynid-demo-NAME.png by default.")] = None,
     seed: Seed = 0,
 ) -> None:
     """Fit a built-in simulated system from one noisy signal, and plot the result."""

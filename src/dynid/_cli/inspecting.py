@@ -10,9 +10,7 @@ from dynid._cli.shared import Json, is_model, print_json
 
 
 def inspect(
-    path: Annotated[
-        Path, typer.Argument(metavar="FILE_OR_MODEL", help="Measurements, or a file saved by fit.")
-    ],
+    path: Annotated[Path, typer.Argument(metavar="FILE_OR_MODEL", help="Measurements, or a file saved by fit.")],
     as_json: Json = False,
 ) -> None:
     """Show what a data file or a saved model holds."""

@@ -29,9 +29,7 @@ def simulate(
         list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a named parameter.")
     ] = None,
     until: Annotated[float | None, typer.Option(metavar="TIME", help="Run to this time.")] = None,
-    every: Annotated[
-        float | None, typer.Option(metavar="STEP", help="The step of the rows up to --until.")
-    ] = None,
+    every: Annotated[float | None, typer.Option(metavar="STEP", help="The step of the rows up to --until.")] = None,
     out: Out = None,
     as_json: Json = False,
 ) -> None:
@@ -39,9 +37,7 @@ def simulate(
     check_destination(out, [model, file])
     start: Any = None
     if initial:
-        start = (
-            initial[0] if len(initial) == 1 and "=" not in initial[0] else assignments(initial, "--initial")
-        )
+        start = initial[0] if len(initial) == 1 and "=" not in initial[0] else assignments(initial, "--initial")
     parameters = assignments(values or [], "--set")
     run = dynid.load(model).simulate(
         file, warmup=warmup, initial=start, until=until, every=every, parameters=parameters
@@ -73,9 +69,7 @@ def _deliver(run: "Run", out: Path | None, as_json: bool) -> None:
         run.to_csv(out)
     notes = [*run.record.notes, *run.notes]
     if as_json:
-        print_json(
-            {"rows": len(run), "start": run.start, "score": run.score and run.score.to_dict(), "notes": notes}
-        )
+        print_json({"rows": len(run), "start": run.start, "score": run.score and run.score.to_dict(), "notes": notes})
         return
     for line in [f"Start: {run.start}", *([f"Score: {run.score}"] if run.score else []), *notes]:
         say(line)
@@ -85,9 +79,7 @@ def compare(
     models: Annotated[list[Path], typer.Argument(metavar="MODEL...", help="Files saved by fit.")],
     on: Annotated[Path, typer.Option(metavar="FILE", help="The record to score them on.")],
     warmup: Warmup = None,
-    horizon: Annotated[
-        int | None, typer.Option(metavar="K", help="Score K-step predictions, not free runs.")
-    ] = None,
+    horizon: Annotated[int | None, typer.Option(metavar="K", help="Score K-step predictions, not free runs.")] = None,
     as_json: Json = False,
 ) -> None:
     """Score several models on the same rows, best first."""
@@ -107,9 +99,7 @@ def compare(
     rows = sorted(zip(models, loaded, scores, strict=True), key=lambda row: rank(row[2]))
     if as_json:
         outcomes = [
-            {"score": score.to_dict()}
-            if isinstance(score, dynid.Score)
-            else {"score": None, "error": str(score)}
+            {"score": score.to_dict()} if isinstance(score, dynid.Score) else {"score": None, "error": str(score)}
             for _, _, score in rows
         ]
         print_json(

@@ -17,9 +17,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
-_TO_PYTHON = {
-    mark: str.maketrans({mark: ".", other: None, " ": None, "'": None}) for mark, other in (".,", ",.")
-}
+_TO_PYTHON = {mark: str.maketrans({mark: ".", other: None, " ": None, "'": None}) for mark, other in (".,", ",.")}
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 

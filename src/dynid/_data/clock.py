@@ -132,9 +132,7 @@ def _date(date: str, order: str) -> datetime | None:
     return None
 
 
-_CLOCK_FIELDS = re.compile(
-    r"(\d+?):?(\d\d)(?::?(\d\d))?(?:[.,](\d+))? ?([ap]m)? ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d)?)?"
-)
+_CLOCK_FIELDS = re.compile(r"(\d+?):?(\d\d)(?::?(\d\d))?(?:[.,](\d+))? ?([ap]m)? ?(?:z|utc|gmt|([+-])(\d\d):?(\d\d)?)?")
 
 
 def _seconds(clock: str) -> tuple[float, float] | None:

@@ -274,9 +274,7 @@ class Data:
             raise InputError(f"There is no trend of kind {kind!r}. Choose 'linear' or 'mean'.")
 
         def flatten(time: Floats, values: Floats) -> Floats:
-            return _stack(
-                [signals.remove_trend(time, v, linear=kind == "linear") for v in values.T], len(time)
-            )
+            return _stack([signals.remove_trend(time, v, linear=kind == "linear") for v in values.T], len(time))
 
         result = copy.copy(self)
         result.experiments = _frozen(
@@ -320,9 +318,7 @@ def _signal_columns(values: Any, letter: str) -> list[Column]:
     if np.ndim(array) != 2 or array.shape[1] == 1:
         return list(filter(None, [_column(values, letter)]))
     if array.shape[1] > max(len(array), 10):
-        raise InputError(
-            f"The array '{letter}' has shape {array.shape}. Time is the first axis: transpose it."
-        )
+        raise InputError(f"The array '{letter}' has shape {array.shape}. Time is the first axis: transpose it.")
     return [Column.of(f"{letter}{index + 1}", array[:, index]) for index in range(array.shape[1])]
 
 
@@ -356,9 +352,7 @@ def _check_increasing(clock: Column, time: Floats, rows: Integers, run: str | No
     fault, found = ("repeats", after) if repeats else ("runs backwards", f"{after} after {before}")
     remedy = "Give each row its own time" if repeats else "Sort the rows by time"
     if run is None:
-        remedy += (
-            " or, if these are several runs, name the column that labels them (--experiment, experiment=)"
-        )
+        remedy += " or, if these are several runs, name the column that labels them (--experiment, experiment=)"
     raise InputError(
         f"Time {fault} in column '{clock.name}' on {clock.place(rows[index + 1])}"
         f"{'' if run is None else f', in experiment {run!r}'}: {found}. {remedy}."
@@ -370,8 +364,7 @@ def _groups(labels: Column) -> dict[str, Integers]:
     cells = labels.text()
     if "" in cells:
         raise InputError(
-            f"Experiment column '{labels.name}' has no label on {labels.place(cells.index(''))}. "
-            "Label every row."
+            f"Experiment column '{labels.name}' has no label on {labels.place(cells.index(''))}. Label every row."
         )
     code_of = {name: code for code, name in enumerate(dict.fromkeys(cells))}
     codes = np.array([code_of[cell] for cell in cells])

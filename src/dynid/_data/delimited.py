@@ -23,9 +23,7 @@ _LARGE = 8_000_000
 
 _SUMMARY = re.compile(r"\W*(?:grand )?(?:totals?|sum|mean|average)\W*", re.IGNORECASE)
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
-_STATED_STEP = re.compile(
-    r"\W*(?:delta|dt\b|(?:sampl\w+[ _]?)?(?:interval|increment|period|rate))\w*\W+\d", re.I
-)
+_STATED_STEP = re.compile(r"\W*(?:delta|dt\b|(?:sampl\w+[ _]?)?(?:interval|increment|period|rate))\w*\W+\d", re.I)
 
 
 def read_delimited(raw: bytes, path: Path, wanted: Collection[str]) -> Table:
@@ -105,9 +103,7 @@ def _parse_large(text: str, offset: int, delimiter: str, width: int) -> Floats |
     ).to_numpy()
     # pandas fills empty and short rows with NaN in silence.
     absent = np.isnan(numbers)
-    odd = absent.any() and (
-        absent.all(axis=1).any() or text.count(delimiter, offset) != len(numbers) * (width - 1)
-    )
+    odd = absent.any() and (absent.all(axis=1).any() or text.count(delimiter, offset) != len(numbers) * (width - 1))
     return None if odd or numbers.shape[1] != width else numbers
 
 
@@ -182,9 +178,7 @@ class _Block:
             ends.append(line)
             flat += cells if len(cells) == width else self._fitted(cells, line)
         if len(ends) > 1 and _SUMMARY.fullmatch(flat[-width]) and flat[-width] != flat[-2 * width]:
-            raise InputError(
-                f"The '{flat[-width]}' on {self._line(ends[-1])} is not a sample. Delete that row."
-            )
+            raise InputError(f"The '{flat[-width]}' on {self._line(ends[-1])} is not a sample. Delete that row.")
         return ends, flat
 
     def _check_quotes(self, end: int, spanned: int, width: int) -> None:

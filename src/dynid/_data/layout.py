@@ -97,9 +97,7 @@ def find_layout(lines: list[str], wanted: Collection[str]) -> Layout | None:
     decimal = decimal or (None if delimiter == ";" else ".")
     above = units or header
     start = body[0].line if above is None else above.end
-    return Layout(
-        delimiter, decimal, names, header.line if header else None, units.line if units else None, start
-    )
+    return Layout(delimiter, decimal, names, header.line if header else None, units.line if units else None, start)
 
 
 @lru_cache(maxsize=4096)

@@ -122,9 +122,7 @@ class _Request:
 
 def _name(name: str | int | None) -> str | None:
     if name is not None and not isinstance(name, str | int | np.integer):
-        raise InputError(
-            f"Columns are given by name, not as {type(name).__name__}. For values, use dynid.Data."
-        )
+        raise InputError(f"Columns are given by name, not as {type(name).__name__}. For values, use dynid.Data.")
     return None if name is None else str(name)
 
 
@@ -187,9 +185,7 @@ def _select(table: Table, request: _Request) -> Data:
     if clock is None and table.needs_time:
         raise InputError(table.needs_time)
     if clock is None and not request.inputs and not request.outputs:
-        raise InputError(
-            f"No columns of {table.source} were chosen. Name them with -y and -u (outputs=, inputs=)."
-        )
+        raise InputError(f"No columns of {table.source} were chosen. Name them with -y and -u (outputs=, inputs=).")
     outputs, inputs = ({name: signal(name) for name in names} for names in (request.outputs, request.inputs))
     data = Data(outputs, inputs, time=clock, dt=dt, experiment=labels)
     data.notes = (*table.notes, *notes, *data.notes)

@@ -76,18 +76,14 @@ def time_column(table: Table, index: int) -> Column:
     column = table.column(index)
     if (beside := _date_beside(table, index)) is None:
         return column
-    stamps = [
-        f"{date} {clock}" for date, clock in zip(table.column(beside).text(), column.text(), strict=True)
-    ]
+    stamps = [f"{date} {clock}" for date, clock in zip(table.column(beside).text(), column.text(), strict=True)]
     return replace(column, values=np.array(stamps, object))
 
 
 def refuse_hidden_time(table: Table, used: Collection[int], labels: Column | None) -> None:
     """Before the step is taken to be 1, make sure that nothing in the table suggests another."""
     if table.stated_step:
-        raise InputError(
-            f"{table.source} has no time column, but says {table.stated_step[:60]!r}. {ASK_FOR_TIME}"
-        )
+        raise InputError(f"{table.source} has no time column, but says {table.stated_step[:60]!r}. {ASK_FOR_TIME}")
     runs = np.array(labels.text()) if labels else np.zeros(table.rows)
     order = np.argsort(runs, kind="stable")
     same_run = runs[order][1:] == runs[order][:-1]
@@ -95,8 +91,7 @@ def refuse_hidden_time(table: Table, used: Collection[int], labels: Column | Non
         values = numbers_in(table, index)
         if values is not None and same_run.any() and (np.diff(values[order])[same_run] > 0).all():
             raise InputError(
-                f"Column '{table.names[index]}' of {table.source} only increases, so it may be the time. "
-                f"{ASK_FOR_TIME}"
+                f"Column '{table.names[index]}' of {table.source} only increases, so it may be the time. {ASK_FOR_TIME}"
             )
 
 

@@ -62,23 +62,17 @@ class System:
         shown = self.states if measured is None else [measured] if isinstance(measured, str) else measured
         for name in [*shown, *(initial or {})]:
             if name not in self.states:
-                raise InputError(
-                    f"'{self.name}' has no state '{name}'. Its states are {', '.join(self.states)}."
-                )
+                raise InputError(f"'{self.name}' has no state '{name}'. Its states are {', '.join(self.states)}.")
         random = np.random.default_rng(seed)
         time = np.linspace(0, self.duration, self.rows) if times is None else np.asarray(times, float)
         u = random.uniform(size=(len(time), len(self.inputs)))
         start = dict(zip(self.states, self.start, strict=True)) | dict(initial or {})
         x = self._solve(np.array(list(start.values()), float), time, u)
         slopes = np.array([self.field(*row) for row in zip(x, u, strict=True)])
-        noisy = dict(
-            zip(self.states, (x + noise * x.std(axis=0) * random.normal(size=x.shape)).T, strict=True)
-        )
+        noisy = dict(zip(self.states, (x + noise * x.std(axis=0) * random.normal(size=x.shape)).T, strict=True))
         names = [*self.states, *(f"d_{name}" for name in self.states)]
         inputs = dict(zip(self.inputs, u.T, strict=True))
-        truth = Data(
-            outputs=dict(zip(names, np.hstack([x, slopes]).T, strict=True)), inputs=inputs, time=time
-        )
+        truth = Data(outputs=dict(zip(names, np.hstack([x, slopes]).T, strict=True)), inputs=inputs, time=time)
         return Data(outputs={name: noisy[name] for name in shown}, inputs=inputs, time=time), truth
 
     def _solve(self, start: Floats, time: Floats, u: Floats) -> Floats:
@@ -90,9 +84,7 @@ class System:
         from scipy.integrate import solve_ivp
 
         span = time[[0, -1]]
-        return solve_ivp(
-            lambda _, x: self.field(x, u[0]), span, start, "DOP853", time, rtol=1e-13, atol=1e-13
-        ).y.T
+        return solve_ivp(lambda _, x: self.field(x, u[0]), span, start, "DOP853", time, rtol=1e-13, atol=1e-13).y.T
 
 
 _SPRING, _PUSH = np.array([[0.0, 1.0], [-0.1, -1e-6]]), np.array([[0.0], [1.0]])

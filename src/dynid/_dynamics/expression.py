@@ -22,9 +22,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.USub: operator.neg,
     ast.UAdd: operator.pos,
 }
-_FUNCTIONS = {
-    name: getattr(jnp, name) for name in ("abs", "cos", "exp", "log", "sign", "sin", "sqrt", "tan", "tanh")
-}
+_FUNCTIONS = {name: getattr(jnp, name) for name in ("abs", "cos", "exp", "log", "sign", "sin", "sqrt", "tan", "tanh")}
 
 
 def evaluate(text: str, signals: Mapping[str, Array]) -> Array:
@@ -37,9 +35,7 @@ def evaluate(text: str, signals: Mapping[str, Array]) -> Array:
             case ast.Name(id=name) if name in known:
                 return known[name]
             case ast.Name(id=name):
-                raise InputError(
-                    f"The feature '{text}' uses '{name}', which is not one of: {', '.join(signals)}."
-                )
+                raise InputError(f"The feature '{text}' uses '{name}', which is not one of: {', '.join(signals)}.")
             case ast.Constant(value=int(number) | float(number)):
                 return jnp.asarray(float(number))
             case ast.BinOp(left=base, op=ast.Pow(), right=ast.Constant(value=int(power))) if power < 100:
@@ -70,6 +66,4 @@ def _parse(text: str) -> ast.expr:
     try:
         return ast.parse(text.strip().replace("^", "**"), mode="eval").body
     except (SyntaxError, ValueError):
-        raise InputError(
-            f"The feature '{text}' is not an expression. Write it like 'x*y' or 'sin(x)'."
-        ) from None
+        raise InputError(f"The feature '{text}' is not an expression. Write it like 'x*y' or 'sin(x)'.") from None

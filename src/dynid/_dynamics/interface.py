@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dynid._types import Floats, Integers
+from dynid._types import Floats
 
 Array = Any
 """A NumPy array, or the JAX tracer that stands for it under `jit`."""
@@ -26,9 +26,7 @@ def form(cls: type[FormT]) -> type[FormT]:
     cls = dataclasses.dataclass(frozen=True, eq=False, kw_only=True)(cls)
     fields = dataclasses.fields(cls)
     arrays = [field.name for field in fields if field.type is Array]
-    jax.tree_util.register_dataclass(
-        cls, arrays, [field.name for field in fields if field.name not in arrays]
-    )
+    jax.tree_util.register_dataclass(cls, arrays, [field.name for field in fields if field.name not in arrays])
     return cls
 
 
@@ -101,15 +99,6 @@ class Dynamics(ABC):
         return self.route(self.respond(x, drive), x)
 
     @property
-    def positions(self) -> dict[str, Integers]:
-        """Where each block lies in `theta`, in the block's own shape."""
-        found, start = {}, 0
-        for name, shape in self.layout.items():
-            found[name] = start + np.arange(math.prod(shape)).reshape(shape)
-            start += math.prod(shape)
-        return found
-
-    @property
     def blocks(self) -> dict[str, Array]:
         """`theta` by name. While being differentiated, it already is."""
         if isinstance(self.theta, dict):
@@ -162,9 +151,7 @@ def apply(matrix: Array, vector: Array) -> Array:
     return matrix @ vector if _SIDE_BY_SIDE.get() else jax.lax.reduce_sum(matrix * vector[None, :], (1,))
 
 
-def over_rows(
-    function: Callable[[Dynamics, Array, Array], Any], dynamics: Dynamics, x: Array, drive: Array
-) -> Any:
+def over_rows(function: Callable[[Dynamics, Array, Array], Any], dynamics: Dynamics, x: Array, drive: Array) -> Any:
     """`function` mapped over the rows of `x` and `drive`."""
     token = _SIDE_BY_SIDE.set(True)
     try:

@@ -58,9 +58,7 @@ def _batched(
     def run(dynamics: Dynamics, x: Floats, drive: Floats) -> Floats:
         # All blocks are dispatched before any is read, so that XLA works while Python prepares the next.
         blocks = [
-            kernel(
-                dynamics, padded(x[start : start + BATCH], BATCH), padded(drive[start : start + BATCH], BATCH)
-            )
+            kernel(dynamics, padded(x[start : start + BATCH], BATCH), padded(drive[start : start + BATCH], BATCH))
             for start in range(0, len(x), BATCH)
         ]
         return (np.asarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks))[: len(x)]

@@ -67,6 +67,4 @@ class Predictor(Linear):
     def respond(self, x: Array, drive: Array) -> Array:
         following, predicted = jnp.split(super().respond(x, drive), [self.states])
         measured, seen = jnp.split(drive[self.inputs :], 2)
-        return jnp.concatenate(
-            [following + apply(self.blocks["gain"], seen * (measured - predicted)), predicted]
-        )
+        return jnp.concatenate([following + apply(self.blocks["gain"], seen * (measured - predicted)), predicted])

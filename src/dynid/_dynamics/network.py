@@ -25,9 +25,7 @@ def network(blocks: dict[str, Array], z: Array) -> Array:
     return result
 
 
-def random_layer(
-    samples: Floats, width: int, random: np.random.Generator, gain: float = 0.7
-) -> dict[str, Floats]:
+def random_layer(samples: Floats, width: int, random: np.random.Generator, gain: float = 0.7) -> dict[str, Floats]:
     """Inner weights that put each unit's bend inside the cloud of `samples`, with arguments of spread `gain`."""
     inner = random.normal(size=(width, samples.shape[1]))
     inner *= gain / np.maximum((samples @ inner.T).std(axis=0), 0.3)[:, None]

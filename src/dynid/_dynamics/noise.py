@@ -27,7 +27,7 @@ class Noise(NamedTuple):
         """One-step `errors` (NaN where unmeasured) that reach the state through `gain`."""
         seen = ~np.isnan(errors)
         scaled = np.where(seen, errors, 0.0) / np.sqrt(np.maximum(seen.sum(axis=0), 1))
-        root = np.linalg.qr(np.vstack([scaled, _FLOOR * np.eye(errors.shape[1])]), mode="r").T
+        root = gram_root(np.vstack([scaled, _FLOOR * np.eye(errors.shape[1])]))
         return cls(gain @ root, root, _spread_out(states))
 
     @classmethod
@@ -40,6 +40,11 @@ class Noise(NamedTuple):
         """For `Dynamics.resized`."""
         sizes = (len(self.process),), (states,)
         return Noise(regrouped(self.process, 0, *sizes), self.measurement, regrouped(self.anchors, 1, *sizes))
+
+
+def gram_root(rows: Floats) -> Floats:
+    """A lower triangular L with ``L Lᵀ = rowsᵀ rows``, found without squaring."""
+    return np.transpose(np.linalg.qr(rows, mode="r"))
 
 
 def _spread_out(states: Floats) -> Floats:

@@ -96,9 +96,7 @@ class InputStage:
         ends = np.concatenate([u[1:], u[-1:]]) if self.hold == "linear" else u
         lengths = np.diff(time, append=time[-1])[:, None] / self.time_scale
         unknown[np.setdiff1d(np.arange(len(time)), rows, assume_unique=True)] = False
-        return Track(
-            np.hstack([u, ends, lengths]), outputs, np.pad(unknown, [(0, 0), (0, u.shape[1] + 1)]), rows
-        )
+        return Track(np.hstack([u, ends, lengths]), outputs, np.pad(unknown, [(0, 0), (0, u.shape[1] + 1)]), rows)
 
     def _count_steps(self, experiment: Experiment) -> Floats:
         """The model's steps in each interval of the record."""

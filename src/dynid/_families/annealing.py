@@ -59,13 +59,9 @@ class Attempt:
     def misfit(self) -> float:
         """The root mean square distance of the trajectory from the data."""
         outputs = self.problem.residuals(self.solution.point)[0]
-        return math.sqrt(
-            self.problem.misfit.weigh(outputs, self.problem.measured)[2] / self.problem.measurements
-        )
+        return math.sqrt(self.problem.misfit.weigh(outputs, self.problem.measured)[2] / self.problem.measurements)
 
-    def advanced(
-        self, stiffness: float, iterations: int, tolerance: float = 1e-3, target: float = 0.0
-    ) -> Self:
+    def advanced(self, stiffness: float, iterations: int, tolerance: float = 1e-3, target: float = 0.0) -> Self:
         """Fit at `stiffness` until the noise estimate settles within `tolerance` or falls below `target`."""
         attempt = self
         for _ in range(-(-iterations // _ROUND)):

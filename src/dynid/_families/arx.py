@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from dynid._families.lags import (
 from dynid._families.sizes import MAX_LAGS, SEARCH_ROWS, check_parameters, check_size
 from dynid._solvers.loop import Status
 from dynid._solvers.regression import least_squares, triangular
-from dynid._types import Floats
+from dynid._types import Booleans, Floats
 
 _ORDERS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24)
 _MAX_BUFFER = 32
@@ -147,15 +147,11 @@ def stabilised(dynamics: Lagged) -> Lagged:
     return dynamics.with_blocks(linear=linear)
 
 
-def lagged_run(
-    dynamics: Lagged, tracks: Sequence[Track], lead: int, free: Floats, **priors: Floats
-) -> FreeRun:
+def lagged_run(dynamics: Lagged, tracks: Sequence[Track], lead: int, free: Booleans, **priors: Any) -> FreeRun:
     """A free run that starts from the measured lags."""
     lags = dynamics.states // dynamics.outputs
     first = max(lags, lead)
-    starts = np.array(
-        [past(filled(track.outputs)[: first + 1], lags)[first] for track in tracks if len(track) > first]
-    )
+    starts = np.array([past(filled(track.outputs)[: first + 1], lags)[first] for track in tracks if len(track) > first])
     on_inputs = dynamics.pack(False, linear=np.arange(dynamics.states + dynamics.inputs) >= dynamics.states)
     priors["spreads"] = np.where(on_inputs, INPUT_VARIANCE, priors.get("spreads", np.inf))
     return FreeRun.of(dynamics, trimmed(tracks, first), starts, free, radius=feedback_radius, **priors)

@@ -68,9 +68,7 @@ class Task:
         """The judge's choice. On a short record, where one held-out part picks by luck, the best go round all parts."""
         ranked = sorted(fits, key=self.judge.error)
         # Large candidates crowd the top by luck, so each that no smaller one beats goes through too.
-        frugal = [
-            fit for place, fit in enumerate(ranked) if all(fit.size < other.size for other in ranked[:place])
-        ]
+        frugal = [fit for place, fit in enumerate(ranked) if all(fit.size < other.size for other in ranked[:place])]
         leaders = list(dict.fromkeys(frugal[: finalists // 2] + ranked))[:finalists]
         refits = {fit: fit.again for fit in leaders if fit.again}
         if (
@@ -88,9 +86,7 @@ class Task:
                 for fit, refit in refitted.items():
                     parts[fit].append(rotation.judge.blocks(refit, None))
         blocks = {fit: np.minimum(np.concatenate(errors), LOST**2) for fit, errors in parts.items()}
-        rivals = sorted(
-            ((fit, float(errors.mean())) for fit, errors in blocks.items()), key=lambda rival: rival[1]
-        )
+        rivals = sorted(((fit, float(errors.mean())) for fit, errors in blocks.items()), key=lambda rival: rival[1])
         return dataclasses.replace(smallest_of_the_best(blocks), rivals=tuple(rivals))
 
     def require(self, parameters: int, what: str) -> None:
@@ -118,11 +114,7 @@ class Family(ABC):
 
     def allows(self, model: Model) -> bool:
         """Whether `model` is of this family and has the sizes that were given."""
-        given = {
-            name: value
-            for name, value in vars(self).items()
-            if isinstance(value, int) and name in model.settings
-        }
+        given = {name: value for name, value in vars(self).items() if isinstance(value, int) and name in model.settings}
         return model.family == self.name and all(
             np.all(np.equal(model.settings[name], value)) for name, value in given.items()
         )

@@ -67,10 +67,7 @@ class FieldFit:
     ) -> Self:
         blocks = field.blocks
         # A state that is the integral of one other, and of nothing else, is a link of a chain and stays one.
-        learned = (
-            np.count_nonzero(np.hstack([blocks["linear"], blocks["bias"][:, None], blocks["outer"]]), axis=1)
-            != 1
-        )
+        learned = np.count_nonzero(np.hstack([blocks["linear"], blocks["bias"][:, None], blocks["outer"]]), axis=1) != 1
         rows = learned[:, None]
         outer = blocks["outer"][learned]
         problem = record.problem(field)
@@ -117,9 +114,7 @@ class FieldFit:
     def widened(self, width: int, random: np.random.Generator) -> Self:
         """The same field with idle units added."""
         field, blocks = self.field, self.field.blocks
-        x = np.concatenate(
-            [path.at(curve.knots) for path, curve in zip(self.paths, self.record.curves, strict=True)]
-        )
+        x = np.concatenate([path.at(curve.knots) for path, curve in zip(self.paths, self.record.curves, strict=True)])
         added = random_layer(_arguments(field, x, self.record.knot_inputs), width - field.width, random)
         blocks |= {name: np.concatenate([blocks[name], block]) for name, block in added.items()}
         blocks["outer"] = np.pad(blocks["outer"], [(0, 0), (0, width - field.width)])
@@ -148,9 +143,7 @@ class FieldFit:
 
     def free_run_error(self) -> float:
         problem = Shooting(self.field, self.record.tracks)
-        error = np.sqrt(
-            problem.cost(Point(self.field.theta, self.starts)) / self.attempt.problem.measurements
-        )
+        error = np.sqrt(problem.cost(Point(self.field.theta, self.starts)) / self.attempt.problem.measurements)
         return float(error) if np.isfinite(error) else np.inf
 
     def made_to_run(self, earlier: Self) -> Self:
@@ -195,10 +188,7 @@ class FieldFit:
         first, last = drive[:, :inputs], drive[:, inputs:-1]
         middle, half = (first + last) / 2, drive[:, -1:] / 2
         halfway = advance_each(field, x, np.hstack([first, middle, half]))[0]
-        difference = (
-            advance_each(field, halfway, np.hstack([middle, last, half]))[0]
-            - advance_each(field, x, drive)[0]
-        )
+        difference = advance_each(field, halfway, np.hstack([middle, last, half]))[0] - advance_each(field, x, drive)[0]
         return float(np.sqrt(np.mean(difference**2)) / max(drive[:, -1].mean(), 1e-12))
 
     def noise(self, retune: bool) -> Noise:
@@ -215,9 +205,7 @@ class FieldFit:
                 best = softer
         field, deviation = self.field, np.sqrt(best.variance)
         process = np.full(field.states, deviation / best.problem.stiffness)
-        return Noise.independent(
-            process, np.full(field.outputs, deviation), self.attempt.solution.point.states
-        )
+        return Noise.independent(process, np.full(field.outputs, deviation), self.attempt.solution.point.states)
 
 
 def _arguments(field: NeuralField, x: Floats, u: Floats) -> Floats:
@@ -234,9 +222,7 @@ def _with_feature_units(field: NeuralField, x: Floats, u: Floats) -> tuple[Neura
     values = arguments[:, arguments.shape[1] - count :]
     for feature, column in zip(field.features, values.T, strict=True):
         if not np.isfinite(column).all():
-            raise InputError(
-                f"The feature '{feature}' is not finite along the record. Change it or leave it out."
-            )
+            raise InputError(f"The feature '{feature}' is not finite along the record. Change it or leave it out.")
     units = np.array([values.mean(axis=0), np.where(values.std(axis=0) > 0, values.std(axis=0), 1.0)])
     values[:] = (values - units[0]) / units[1]
     return dataclasses.replace(field, feature_units=units), arguments

@@ -89,9 +89,7 @@ class FieldRecord:
         """How many rows could be merged into one without losing the dynamics, if the record is long."""
         rows = sum(map(len, self.experiments))
         shortest = min(map(len, self.experiments))
-        return max(
-            min(int(FINE_STEP * self.time_scale / self.interval), rows // _ENOUGH_ROWS, shortest // 8), 1
-        )
+        return max(min(int(FINE_STEP * self.time_scale / self.interval), rows // _ENOUGH_ROWS, shortest // 8), 1)
 
     def thinned(self) -> "FieldRecord":
         """The record averaged down to the rate that its dynamics need."""

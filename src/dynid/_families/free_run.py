@@ -40,11 +40,7 @@ class _Bounded(Shooting):
     limit: float
 
     def cost(self, point: Point) -> float:
-        return (
-            super().cost(point)
-            if self.radius(self.dynamics.with_theta(point.theta)) <= self.limit
-            else math.inf
-        )
+        return super().cost(point) if self.radius(self.dynamics.with_theta(point.theta)) <= self.limit else math.inf
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,16 +131,12 @@ class FreeRun:
         run = self
         for done in range(0, iterations, _ROUND):
             if not math.isfinite(run.error):
-                return dataclasses.replace(
-                    run, solution=dataclasses.replace(run.solution, status=Status.DIVERGED)
-                )
+                return dataclasses.replace(run, solution=dataclasses.replace(run.solution, status=Status.DIVERGED))
             earlier, run = run.error, run._round(min(_ROUND, iterations - done), tolerance)
             if run.solution.status is not Status.ITERATION_LIMIT and run.error > 0.5 * earlier:
                 break
             if abs(run.error - earlier) < 3 * tolerance * earlier or run.error < 1e-11:
-                return dataclasses.replace(
-                    run, solution=dataclasses.replace(run.solution, status=Status.CONVERGED)
-                )
+                return dataclasses.replace(run, solution=dataclasses.replace(run.solution, status=Status.CONVERGED))
         return run
 
     def _round(self, iterations: int, tolerance: float) -> Self:
@@ -158,9 +150,7 @@ class FreeRun:
             self.spreads,
         )
         if self.tuned.any() and solution.status is not Status.DIVERGED:
-            spreads = curvature(self.problem, solution.point, prior).retuned(
-                spreads, solution.point.theta, self.tuned
-            )
+            spreads = curvature(self.problem, solution.point, prior).retuned(spreads, solution.point.theta, self.tuned)
         return dataclasses.replace(self, solution=solution, spreads=spreads)
 
 

@@ -24,18 +24,14 @@ class Curves:
         return np.column_stack([np.interp(time, self.knots, column) for column in self.values.T])
 
     def slopes(self) -> "Curves":
-        return Curves(
-            self.knots, np.gradient(self.values, self.knots[1] - self.knots[0], axis=0, edge_order=2)
-        )
+        return Curves(self.knots, np.gradient(self.values, self.knots[1] - self.knots[0], axis=0, edge_order=2))
 
 
 def smoothed(time: Floats, signals: Floats) -> Curves:
     """Whittaker's smoother, through uneven times and gaps. An unmeasured signal is zero."""
     span = max(time[-1] - time[0], np.finfo(float).tiny)
     count = round(span / np.median(np.diff(time))) + 1 if len(time) > 1 else 0
-    knots = time[0] + np.linspace(
-        0, span if count else 1.0, np.clip(count, 5, max(_MAX_KNOTS, min(len(time), count)))
-    )
+    knots = time[0] + np.linspace(0, span if count else 1.0, np.clip(count, 5, max(_MAX_KNOTS, min(len(time), count))))
     position = (time - knots[0]) / (knots[1] - knots[0])
     columns = [_whittaker(position[~np.isnan(y)], y[~np.isnan(y)], len(knots)) for y in signals.T]
     return Curves(knots, np.column_stack(columns))
@@ -80,9 +76,7 @@ class Guess:
 def _novelty(candidate: Floats, known: Floats) -> float:
     """The share of `candidate` that is not a linear function of `known`."""
     regressors = np.column_stack([known, np.ones(len(known))])
-    return float(
-        (candidate - regressors @ least_squares(regressors, candidate)).std() / (candidate.std() + 1e-12)
-    )
+    return float((candidate - regressors @ least_squares(regressors, candidate)).std() / (candidate.std() + 1e-12))
 
 
 def derivative_guess(curves: Sequence[Curves], inputs: Floats, states: int) -> Guess:
@@ -119,9 +113,7 @@ def memory_guess(curves: Sequence[Curves], inputs: Floats, states: int, random: 
         regressors = np.column_stack([known, np.ones(len(known))])
         new = new - regressors @ least_squares(regressors, new)
         parts = np.split(new / (new.std() + 1e-9), edges)
-        curves = [
-            Curves(c.knots, np.column_stack([c.values, part])) for c, part in zip(curves, parts, strict=True)
-        ]
+        curves = [Curves(c.knots, np.column_stack([c.values, part])) for c, part in zip(curves, parts, strict=True)]
     return Guess(curves, {})
 
 

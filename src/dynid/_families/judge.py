@@ -72,9 +72,7 @@ class Judge:
     def horizon(self) -> int:
         """For k-step scores: the lag at which repeating the last value has become useless."""
         outputs = [self.units.standardise(run.outputs) for run in self.experiments]
-        longest = min(
-            max(len(run) - rows for run, rows in zip(self.experiments, self.warmups, strict=True)) // 8, 200
-        )
+        longest = min(max(len(run) - rows for run, rows in zip(self.experiments, self.warmups, strict=True)) // 8, 200)
         for lag in range(1, longest):
             changes = np.concatenate([y[lag:] - y[:-lag] for y in outputs])
             if not np.isnan(changes).all() and np.nanmean(changes**2) > 1:
@@ -91,9 +89,7 @@ class Judge:
                 unneeded = max(warmup - max(64, 2 * stage.lead), 0)
                 experiment, warmup = experiment.rows(unneeded, None), warmup - unneeded
             if horizon is not None:
-                experiment = experiment.rows(
-                    0, warmup + max(_PREDICTED_ROWS // len(self.experiments), 4 * horizon)
-                )
+                experiment = experiment.rows(0, warmup + max(_PREDICTED_ROWS // len(self.experiments), 4 * horizon))
             track = stage.track(experiment)
             if horizon is None:
                 outputs = run_after_warmup(dynamics, noise, track, warmup)
@@ -109,9 +105,7 @@ class Judge:
             squares = self.residuals(fit.model, horizon).ravel() ** 2
             squares = squares[~np.isnan(squares)]
             blocks = np.array([part.mean() for part in np.array_split(squares, min(_BLOCKS, len(squares)))])
-            charge = (
-                1.0 if self.held_out else math.exp(min(math.log(len(squares)) * fit.size / len(squares), 50))
-            )
+            charge = 1.0 if self.held_out else math.exp(min(math.log(len(squares)) * fit.size / len(squares), 50))
             fit.errors[self, horizon] = charge * (blocks + EXACT**2)
         return fit.errors[self, horizon]
 

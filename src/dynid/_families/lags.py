@@ -64,36 +64,26 @@ class GivenLags:
 
     def impose(self, lags: Lags) -> Lags:
         def merged(given: tuple[int | None, ...], chosen: tuple[int, ...]) -> tuple[int, ...]:
-            return tuple(
-                value if fixed is None else fixed for fixed, value in zip(given, chosen, strict=True)
-            )
+            return tuple(value if fixed is None else fixed for fixed, value in zip(given, chosen, strict=True))
 
-        return Lags(
-            self.lags or lags.lags, merged(self.input_lags, lags.input_lags), merged(self.delays, lags.delays)
-        )
+        return Lags(self.lags or lags.lags, merged(self.input_lags, lags.input_lags), merged(self.delays, lags.delays))
 
     def of_order(self, order: int, delays: Sequence[int]) -> Lags:
         """Equally many lags of every signal. With no delay, the present input is one more."""
         return self.impose(Lags(order, tuple(order + (delay == 0) for delay in delays), tuple(delays)))
 
 
-def _each(
-    value: PerInput, names: tuple[str, ...], what: str, least: int, most: int
-) -> tuple[int | None, ...]:
+def _each(value: PerInput, names: tuple[str, ...], what: str, least: int, most: int) -> tuple[int | None, ...]:
     values: list[Any]
     if isinstance(value, Mapping):
         if unknown := set(value) - set(names):
-            raise InputError(
-                f"{what} names '{unknown.pop()}', which is not one of the inputs ({', '.join(names)})."
-            )
+            raise InputError(f"{what} names '{unknown.pop()}', which is not one of the inputs ({', '.join(names)}).")
         values = [value.get(name) for name in names]
     else:
         values = list(np.atleast_1d(np.array(value, object)))
         values = values * len(names) if len(values) == 1 else values
         if len(values) != len(names):
-            raise InputError(
-                f"{what} has {len(values)} numbers for {len(names)} inputs. Give one, or one for each."
-            )
+            raise InputError(f"{what} has {len(values)} numbers for {len(names)} inputs. Give one, or one for each.")
     for number in values:
         check_size(what, number, least, most)
     return tuple(None if number is None else int(number) for number in values)
@@ -149,9 +139,7 @@ class Regressors:
         if complete.sum() > max(len(x) // 4, 5 * size):
             return cls(x[complete], drive[complete], targets[complete], True)
         x = np.concatenate([past(filled(track.outputs), lags)[first:] for track, first in usable])
-        return cls(
-            x, drive, np.concatenate([filled(track.outputs)[first:] for track, first in usable]), False
-        )
+        return cls(x, drive, np.concatenate([filled(track.outputs)[first:] for track, first in usable]), False)
 
     @property
     def table(self) -> Floats:
@@ -201,15 +189,10 @@ def likeliest_lags(task: Task, given: GivenLags) -> Lags:
     best = given.impose(Lags(min(order, 4), (min(order, 3),) * inputs, (min(reach, 1),) * inputs))
     for index in [*range(inputs)] * min(inputs, 2):
         best = min(
-            (
-                given.impose(_changed(best, index, delay - best.delays[index], 0))
-                for delay in range(reach + 1)
-            ),
+            (given.impose(_changed(best, index, delay - best.delays[index], 0)) for delay in range(reach + 1)),
             key=loss,
         )
-    while (neighbour := min(map(given.impose, _neighbours(best)), key=loss)) != best and loss(
-        neighbour
-    ) < loss(best):
+    while (neighbour := min(map(given.impose, _neighbours(best)), key=loss)) != best and loss(neighbour) < loss(best):
         best = neighbour
     return best
 
@@ -226,23 +209,16 @@ def _neighbours(lags: Lags) -> Iterator[Lags]:
         yield dataclasses.replace(lags, lags=lags.lags + change)
         yield Lags(lags.lags + change, tuple(count + change for count in lags.input_lags), lags.delays)
         for index in range(len(lags.delays)):
-            yield from (
-                _changed(lags, index, *move) for move in ((0, change), (change, -change), (change, 0))
-            )
+            yield from (_changed(lags, index, *move) for move in ((0, change), (change, -change), (change, 0)))
 
 
 def delay_choices(likeliest: Lags, given: GivenLags) -> list[tuple[int, ...]]:
     """The likeliest delays, then shorter ones: a slow first response or a smooth input makes a delay look long."""
     choices = [likeliest.delays] + [
-        tuple(delay if delay > 4 + most else min(delay, most) for delay in likeliest.delays)
-        for most in (1, 0)
+        tuple(delay if delay > 4 + most else min(delay, most) for delay in likeliest.delays) for most in (1, 0)
     ]
     choices += [
         tuple(max(delay - 2, min(delay, 1)) for delay in likeliest.delays),
         tuple(min(delay, 1) for delay in likeliest.delays),
     ]
-    return list(
-        dict.fromkeys(
-            given.impose(dataclasses.replace(likeliest, delays=delays)).delays for delays in choices
-        )
-    )
+    return list(dict.fromkeys(given.impose(dataclasses.replace(likeliest, delays=delays)).delays for delays in choices))

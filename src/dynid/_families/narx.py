@@ -117,22 +117,16 @@ class NARX(Family):
         if self.kind not in (None, "mlp", "polynomial"):
             raise InputError(f"The kind of a NARX is 'mlp' or 'polynomial', not {self.kind!r}.")
         if not self._designs():
-            raise InputError(
-                "width belongs to the kind 'mlp' and degree to 'polynomial'. Give one of the two."
-            )
+            raise InputError("width belongs to the kind 'mlp' and degree to 'polynomial'. Give one of the two.")
 
     def search(self, task: Task) -> Fit:
         task = task.sampled(SEARCH_ROWS // 2)
         records, candidates = self._records(task), []
         for record in records:
             task.report(f"{self.name}: {record.lags.lags} lags")
-            candidates += [
-                _Candidate.of(record, design, design.free_run(record), 10) for design in self._designs()
-            ]
+            candidates += [_Candidate.of(record, design, design.free_run(record), 10) for design in self._designs()]
         task.report(f"{self.name}: refining the best")
-        finalists = sorted(candidates, key=lambda candidate: candidate.error)[
-            : _FINALISTS if task.rotations else 4
-        ]
+        finalists = sorted(candidates, key=lambda candidate: candidate.error)[: _FINALISTS if task.rotations else 4]
         finalists = [candidate.advanced(30) for candidate in finalists]
         fits = [candidate.fit for candidate in finalists]
         if task.judge.horizon_for(fits) is not None or not task.columns.inputs:
@@ -162,11 +156,7 @@ class NARX(Family):
         if self.kind != "polynomial" and self.degree is None:
             designs += [_Design(width=self.width or 10, attempt=attempt) for attempt in range(2)]
         if self.kind != "mlp" and self.width is None:
-            sizes = (
-                [(self.degree, 8), (self.degree, MAX_TERMS)]
-                if self.degree
-                else [(2, 12), (3, 8), (3, MAX_TERMS)]
-            )
+            sizes = [(self.degree, 8), (self.degree, MAX_TERMS)] if self.degree else [(2, 12), (3, 8), (3, MAX_TERMS)]
             designs += [_Design(degree=degree, terms=terms) for degree, terms in sizes]
         return designs
 
@@ -175,9 +165,7 @@ class NARX(Family):
         given = GivenLags.of(task, self.lags, self.input_lags, self.delays)
         choices = delay_choices(likeliest_lags(task, given), given)
         outputs, signals = len(task.columns.outputs), len(task.columns.outputs) + len(task.columns.inputs)
-        most = max(
-            min(_MAX_REGRESSORS // signals, task.rows // (20 * signals)), 1 + (task.rows >= 16 * signals)
-        )
+        most = max(min(_MAX_REGRESSORS // signals, task.rows // (20 * signals)), 1 + (task.rows >= 16 * signals))
         records: dict[Lags, LaggedRecord] = {}
         for order in (order for order in _ORDERS if order <= most):
             rivals: list[tuple[float, LaggedRecord]] = []
@@ -216,9 +204,7 @@ class NARX(Family):
         return [_Candidate.of(best.record, design, design.free_run(best.record), 40).fit]
 
 
-def _fit(
-    record: LaggedRecord, dynamics: Lagged, solution: Solution, focus: str, share: float | None = None
-) -> Fit:
+def _fit(record: LaggedRecord, dynamics: Lagged, solution: Solution, focus: str, share: float | None = None) -> Fit:
     shape = {"kind": "mlp", "width": dynamics.width}
     if isinstance(dynamics, Polynomial):
         degree = (dynamics.factors < dynamics.states + dynamics.inputs).sum(axis=1).max()
@@ -233,8 +219,6 @@ def _fit(
 def _one_step_error(model: Model, task: Task) -> float:
     dynamics, noise, stage = model.padded()
     track = stage.track(max(task.experiments, key=len).rows(0, 1000))
-    errors = (predict_ahead(dynamics, noise, track, 1, 1) - track.outputs[track.rows])[
-        len(track.rows) // 10 :
-    ]
+    errors = (predict_ahead(dynamics, noise, track, 1, 1) - track.outputs[track.rows])[len(track.rows) // 10 :]
     errors = errors[~np.isnan(track.outputs[track.rows][len(track.rows) // 10 :])]
     return math.sqrt(np.mean(errors**2)) if len(errors) and np.isfinite(errors).all() else math.inf

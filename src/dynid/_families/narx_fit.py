@@ -90,14 +90,10 @@ class LaggedRecord:
         """The polynomial of the most useful `terms` with the least one-step error."""
         z, targets, lags = self.z, self.table.targets, self.lags
         outputs, states = targets.shape[1], self.table.x.shape[1]
-        ages = [state // outputs for state in range(states)] + [
-            lag - lags.delays[column] for column, lag in lags.taps
-        ]
+        ages = [state // outputs for state in range(states)] + [lag - lags.delays[column] for column, lag in lags.taps]
         inside = ((targets > self.limits[0]) & (targets < self.limits[1])).all(axis=1)
         z, targets = (z[inside], targets[inside]) if inside.sum() > 4 * z.shape[1] else (z, targets)
-        chosen = select_products(
-            z, targets, list(np.argsort(ages, kind="stable")), degree, min(terms, len(z) // 8)
-        )
+        chosen = select_products(z, targets, list(np.argsort(ages, kind="stable")), degree, min(terms, len(z) // 8))
         solved = least_squares(np.column_stack([z, np.ones(len(z)), products(z, chosen)]), targets).T
         # Idle terms and factors give all candidates one shape, and so one compiled kernel.
         idle, reach = MAX_TERMS - len(chosen), np.ptp(self.z, axis=0) / 2
@@ -118,13 +114,8 @@ class LaggedRecord:
     def one_step(self, start: Lagged, iterations: int, *, feedback: bool = True) -> tuple[Lagged, Solution]:
         """Fit the one-step error. Without `feedback`, the linear part keeps its poles."""
         common, priors = start.resized(*start.common_size), _priors(start)
-        priors["free"] &= start.pack(
-            True, linear=feedback | (np.arange(start.states + start.inputs) >= start.states)
-        )
-        wide = {
-            name: start.with_theta(values).resized(*start.common_size).theta
-            for name, values in priors.items()
-        }
+        priors["free"] &= start.pack(True, linear=feedback | (np.arange(start.states + start.inputs) >= start.states))
+        wide = {name: start.with_theta(values).resized(*start.common_size).theta for name, values in priors.items()}
         free, tuned = wide["free"] > 0, wide["tuned"] > 0
         spreads = np.where(free, wide["spreads"], math.inf)
         problem = Regression(common, *self._padded(common), self.table.targets)
@@ -132,12 +123,9 @@ class LaggedRecord:
         for _ in range(0, iterations, 8):
             variance = problem.cost(solution.point) / self.table.targets.size
             prior = Prior(free, penalty=variance / spreads, centre=wide["centre"])
-            solution = solve(
-                problem, dataclasses.replace(solution, slow_steps=0), prior, iterations=8, tolerance=1e-3
-            )
+            solution = solve(problem, dataclasses.replace(solution, slow_steps=0), prior, iterations=8, tolerance=1e-3)
             if solution.status is Status.DIVERGED or (
-                solution.status is Status.CONVERGED
-                and solution.cost > 0.5 * variance * self.table.targets.size
+                solution.status is Status.CONVERGED and solution.cost > 0.5 * variance * self.table.targets.size
             ):
                 break
             spreads = curvature(problem, solution.point, prior).retuned(spreads, solution.point.theta, tuned)
@@ -152,9 +140,10 @@ class LaggedRecord:
             dynamics, self.table.targets - respond_each(common, *self._padded(common)), self.table.x, share
         )
 
-    def _padded(self, common: Lagged) -> list[Floats]:
+    def _padded(self, common: Lagged) -> tuple[Floats, Floats]:
         parts = (self.table.x, common.states), (self.table.drive, common.inputs)
-        return [np.pad(part, [(0, 0), (0, size - part.shape[1])]) for part, size in parts]
+        x, drive = (np.pad(part, [(0, 0), (0, size - part.shape[1])]) for part, size in parts)
+        return x, drive
 
 
 def _priors(dynamics: Lagged) -> dict[str, Any]:

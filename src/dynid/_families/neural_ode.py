@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -87,9 +87,7 @@ class NeuralODE(Family):
         )
         if isinstance(self.states, list | tuple):
             object.__setattr__(self, "states", tuple(self.states))
-        check_size(
-            "states", len(self.states) if isinstance(self.states, tuple) else self.states, 1, MAX_FIELD_STATES
-        )
+        check_size("states", len(self.states) if isinstance(self.states, tuple) else self.states, 1, MAX_FIELD_STATES)
         check_size("width", self.width, 0, MAX_WIDTH)
         if self.stiffness is not None and not 0 < self.stiffness <= RUNGS[-1]:
             raise InputError(f"stiffness must be above 0 and at most {RUNGS[-1]:g}, not {self.stiffness!r}.")
@@ -101,9 +99,7 @@ class NeuralODE(Family):
         record = FieldRecord.of(task.sampled(_SEARCH_ROWS * record.oversampling), record.stage).thinned()
         if task.columns.inputs and self.width is None and len(counts) > 1:
             # A driven plant's order mostly shows in linear fields already, and those cost a tenth as much.
-            linear = _grow(
-                counts, task, lambda states: _pick(self._race(task, record, states, 0), task.judge)
-            )
+            linear = _grow(counts, task, lambda states: _pick(self._race(task, record, states, 0), task.judge))
             if task.judge.error(linear.fit) < USEFUL:
                 order = linear.fit.model.dynamics.states
                 counts = range(max(order - 1, counts[0]), order + 1)
@@ -120,9 +116,7 @@ class NeuralODE(Family):
         full = FieldRecord.of(task, model.stage)
         record = full.thinned()
         steps = zip(record.times, record.tracks, strict=True)
-        paths = [
-            Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps
-        ]
+        paths = [Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps]
         rungs = _rungs(self.stiffness or model.settings["stiffness"], fixed=self.stiffness is not None)
         start = FieldFit.from_paths(record, field, paths)
         fits = start.climb(rungs, _iterations(record, 20), _FINAL_TARGET)
@@ -139,9 +133,7 @@ class NeuralODE(Family):
         if record is not full:
             best = best.moved(full).advanced(best.stiffness, _iterations(full, 10), target=_FINAL_TARGET)
         if not math.isfinite(best.attempt.loss):
-            raise ComputationError(
-                "The neural ODE overflowed on the whole record. Check the features and the times."
-            )
+            raise ComputationError("The neural ODE overflowed on the whole record. Check the features and the times.")
         return self._packed(task, best, retune, model.hidden_names)
 
     def _state_counts(self, task: Task) -> range:
@@ -228,14 +220,10 @@ class NeuralODE(Family):
             fits.append(fit)
         leader = min(fits, key=lambda fit: fit.attempt.loss)
         if not math.isfinite(leader.attempt.loss):
-            raise ComputationError(
-                "The neural ODE overflowed from every start. Check the features and the times."
-            )
+            raise ComputationError("The neural ODE overflowed from every start. Check the features and the times.")
         annealed = self._annealed(task, leader)
         # The chain has the fewest unknowns and often forecasts best, even where it fits less closely.
-        return (
-            annealed if leader is fits[0] or annealed[0].exact else annealed + self._annealed(task, fits[0])
-        )
+        return annealed if leader is fits[0] or annealed[0].exact else annealed + self._annealed(task, fits[0])
 
     def _annealed(self, task: Task, fit: FieldFit) -> list[_Candidate]:
         """The fit at the highest stiffness that it bears, and then at its likeliest, if that is clearly another."""
@@ -249,12 +237,10 @@ class NeuralODE(Family):
 
     def _packed(self, task: Task, fit: FieldFit, retune: bool, hidden: tuple[str, ...]) -> Fit:
         field, solution = fit.field, fit.attempt.solution
-        settings = {"states": field.states, "width": field.width, "stiffness": fit.stiffness}
+        settings: dict[str, Any] = {"states": field.states, "width": field.width, "stiffness": fit.stiffness}
         if field.features:
             settings["features"] = list(field.features)
-        model = Model(
-            self.name, settings, task.columns, field, fit.record.stage, fit.noise(retune), fit.starts, hidden
-        )
+        model = Model(self.name, settings, task.columns, field, fit.record.stage, fit.noise(retune), fit.starts, hidden)
         return Fit(
             model,
             int(fit.attempt.free.sum()),
@@ -267,9 +253,7 @@ class NeuralODE(Family):
 def _rungs(stiffness: float, *, fixed: bool) -> list[float]:
     """The way up to `stiffness`. A rigid one that is not `fixed` may rise as far as a free run needs."""
     return (
-        list(RUNGS)
-        if stiffness >= RIGID and not fixed
-        else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
+        list(RUNGS) if stiffness >= RIGID and not fixed else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
     )
 
 
@@ -286,17 +270,10 @@ def _grow(counts: range, task: Task, best_of_size: Callable[[int], _Candidate]) 
         if best.complete and task.judge.error(best.fit, _horizon(task.judge, [best])) < _FORECASTS:
             break
         # One more state may not be enough to help, unless the model already forecasts fairly well.
-        if (
-            best.exact
-            or error < _GOOD_ENOUGH
-            or failures > (error > _FORECASTS)
-            or task.measurements < 4 * states**2
-        ):
+        if best.exact or error < _GOOD_ENOUGH or failures > (error > _FORECASTS) or task.measurements < 4 * states**2:
             break
         challenger = best_of_size(states)
-        best, failures = (
-            (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
-        )
+        best, failures = (challenger, 0) if _beats(challenger, best, task.judge, 0.85) else (best, failures + 1)
     return best
 
 
@@ -305,9 +282,7 @@ def _pick(contenders: list[_Candidate], judge: Judge | None) -> _Candidate:
     if judge is None or len(contenders) == 1:
         return contenders[0]
     horizon = _horizon(judge, contenders)
-    return min(
-        contenders, key=lambda one: judge.error(one.fit, horizon) * (0.95 if one is contenders[0] else 1.0)
-    )
+    return min(contenders, key=lambda one: judge.error(one.fit, horizon) * (0.95 if one is contenders[0] else 1.0))
 
 
 def _horizon(judge: Judge, candidates: list[_Candidate]) -> int | None:

@@ -31,9 +31,7 @@ def select_products(z: Floats, targets: Floats, ranked: list[int], degree: int, 
     gram, chosen = table.T @ table, []
     for _ in range(min(count, len(factors))):
         left = np.diag(gram)[: len(factors)]
-        gains = np.where(
-            left > 1e-8 * sizes, (gram[: len(factors), len(factors) :] ** 2).sum(axis=1) / left, 0.0
-        )
+        gains = np.where(left > 1e-8 * sizes, (gram[: len(factors), len(factors) :] ** 2).sum(axis=1) / left, 0.0)
         best = int(np.argmax(gains))
         if not gains[best] > 1e-18 * len(base):
             break

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -83,20 +83,17 @@ class _Delayed:
             for track in trimmed(self.tracks, self.stage.lead)
         ]
 
-    @functools.cache  # noqa: B019  The cache dies with the search's few instances.
-    def subspaces(self, horizon: int) -> list[Subspace]:
-        return subspaces(self.tracks, horizon, self.stage.lead)
+    @functools.cached_property
+    def subspaces(self) -> Callable[[int], list[Subspace]]:
+        """By horizon. All orders share them."""
+        return functools.cache(functools.partial(subspaces, self.tracks, lead=self.stage.lead))
 
     def starts(self, order: int) -> list[Predictor]:
         outputs = len(self.task.columns.outputs)
         least = -(-order // outputs)
         longest = min(self.task.rows // (8 * (outputs + len(self.delays))), max(map(len, self.tracks)) // 4)
         horizons = {max(min(wanted, longest), least + (longest > least)) for wanted in (5, 16)}
-        return [
-            space.model(order, self.direct)
-            for horizon in sorted(horizons)
-            for space in self.subspaces(horizon)
-        ]
+        return [space.model(order, self.direct) for horizon in sorted(horizons) for space in self.subspaces(horizon)]
 
     def run(self, model: Predictor, *, plant: bool, gain: bool) -> FreeRun:
         """Shooting on the predictor, with the plant's matrices and the gain each free or held."""
@@ -106,9 +103,7 @@ class _Delayed:
         starts = np.zeros((len(self.predictor_tracks), model.states))
         # The states have unit variance, so a wide prior only bars the huge entries that a smooth input allows.
         spreads = model.pack(math.inf, system=9.0)
-        return FreeRun.of(
-            model, self.predictor_tracks, starts, free, radius=_predictor_radius, spreads=spreads
-        )
+        return FreeRun.of(model, self.predictor_tracks, starts, free, radius=_predictor_radius, spreads=spreads)
 
     def fit(self, run: FreeRun, noise_run: FreeRun | None = None) -> Fit:
         noise_run = noise_run or run
@@ -139,9 +134,7 @@ class _Delayed:
         point = dataclasses.replace(gain.solution.point, states=run.solution.point.states)
         return self.fit(
             run,
-            dataclasses.replace(gain, solution=dataclasses.replace(gain.solution, point=point)).advanced(
-                20, 1e-3
-            ),
+            dataclasses.replace(gain, solution=dataclasses.replace(gain.solution, point=point)).advanced(20, 1e-3),
         )
 
 
@@ -182,17 +175,11 @@ class StateSpace(Family):
     def search(self, task: Task) -> Fit:
         task, given = task.sampled(SEARCH_ROWS // 2), GivenLags.of(task, None, None, self.delays)
         signals = len(task.columns.inputs) + len(task.columns.outputs)
-        task.require(
-            (self.states or 1) * (signals + 1) + 1, f"a state-space model of order {self.states or 1}"
-        )
+        task.require((self.states or 1) * (signals + 1) + 1, f"a state-space model of order {self.states or 1}")
         orders = (
-            [self.states]
-            if self.states
-            else [n for n in _ORDERS if n == 1 or 8 * n * signals <= task.measurements]
+            [self.states] if self.states else [n for n in _ORDERS if n == 1 or 8 * n * signals <= task.measurements]
         )
-        first, *others = (
-            _Delayed(task, delays) for delays in delay_choices(likeliest_lags(task, given), given)
-        )
+        first, *others = (_Delayed(task, delays) for delays in delay_choices(likeliest_lags(task, given), given))
         fits = self._sweep(first, orders)
         for view in others if fits else ():
             # Shorter delays are tried where they could win: at the best order so far, and a little above it.
@@ -201,7 +188,8 @@ class StateSpace(Family):
                 fits += self._sweep(view, [n for n in orders if -1 <= n - best.model.dynamics.states <= 2])
         if not fits:
             raise TooFewRows(
-                f"Too few rows: no experiment is long enough to start a state-space model of order {orders[0]}. Record for longer, or choose fewer states."
+                f"Too few rows: no experiment is long enough to start a state-space model of order {orders[0]}. "
+                "Record for longer, or choose fewer states."
             )
         return task.choose(fits)
 
@@ -241,7 +229,5 @@ class StateSpace(Family):
         view = _Delayed(task, tuple(fit.model.settings["delays"]))
         run = view.resumed(fit.model, predicting).advanced(40, 2e-4)
         if not math.isfinite(run.error):
-            raise ComputationError(
-                "The state-space model diverged on the whole record. Try focus='prediction'."
-            )
+            raise ComputationError("The state-space model diverged on the whole record. Try focus='prediction'.")
         return with_starts(view.fit(run) if predicting else view.with_gain(run), task)

@@ -50,16 +50,12 @@ def subspaces(tracks: Sequence[Track], horizon: int, lead: int) -> list[Subspace
     """
     inputs, outputs = tracks[0].drive.shape[1], tracks[0].outputs.shape[1]
     signals = [
-        np.hstack([track.drive, filled(track.outputs)])[lead:]
-        for track in tracks
-        if len(track) > lead + 2 * horizon
+        np.hstack([track.drive, filled(track.outputs)])[lead:] for track in tracks if len(track) > lead + 2 * horizon
     ]
     if not signals:
         return []
     width = inputs + outputs
-    windows = np.concatenate(
-        [past(np.vstack([signal, signal[-1:]]), 2 * horizon)[2 * horizon :] for signal in signals]
-    )
+    windows = np.concatenate([past(np.vstack([signal, signal[-1:]]), 2 * horizon)[2 * horizon :] for signal in signals])
     # A window runs from the newest row to the oldest: the future is its first half, reversed.
     future = windows[:, : horizon * width].reshape(len(windows), horizon, width)[:, ::-1]
     history, now = windows[:, horizon * width :], future[:, 0]
@@ -79,9 +75,7 @@ def subspaces(tracks: Sequence[Track], horizon: int, lead: int) -> list[Subspace
 
     projection = least_squares(np.hstack([old, coming_u]), coming_y)[: horizon * width]
     markov = least_squares(np.hstack([old, coming_u[:, :inputs]]), coming_y[:, :outputs])[: horizon * width]
-    predictor = np.hstack(
-        [np.pad(markov[shift * width :], [(0, shift * width), (0, 0)]) for shift in range(horizon)]
-    )
+    predictor = np.hstack([np.pad(markov[shift * width :], [(0, shift * width), (0, 0)]) for shift in range(horizon)])
     found = []
     for weights, basis in ((projection, old - coming_u @ least_squares(coming_u, old)), (predictor, old)):
         directions = weights @ np.linalg.svd(basis @ weights, full_matrices=False)[2].T

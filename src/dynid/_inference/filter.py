@@ -14,7 +14,7 @@ import numpy as np
 
 from dynid._dynamics.interface import Array, Dynamics
 from dynid._dynamics.kernels import advance_each, padded
-from dynid._dynamics.noise import Noise
+from dynid._dynamics.noise import Noise, gram_root
 from dynid._dynamics.stage import Track
 from dynid._types import Floats
 
@@ -84,18 +84,14 @@ def _chunk(dynamics: Dynamics, noise: Noise, carry: Any, rows: Any, z: Array) ->
     return carry, (steps[0], steps[2]), z, smoothed
 
 
-def _sweep(
-    dynamics: Dynamics, noise: Noise, track: Track, start: Any, reference: Floats, smooth: bool
-) -> Estimate:
+def _sweep(dynamics: Dynamics, noise: Noise, track: Track, start: Any, reference: Floats, smooth: bool) -> Estimate:
     """Filter, linearising at `reference` where that is not NaN and at the prediction elsewhere."""
     # The anchors' number varies, and would compile the kernel anew.
     noise, z = noise._replace(anchors=None), np.zeros(dynamics.states)
     columns = track.drive, track.outputs, track.unknown, reference, np.ones(len(track), bool)
 
     def run(first: int, carry: Any, z: Array) -> Any:
-        return _chunk(
-            dynamics, noise, carry, [padded(part[first : first + _CHUNK], _CHUNK) for part in columns], z
-        )
+        return _chunk(dynamics, noise, carry, [padded(part[first : first + _CHUNK], _CHUNK) for part in columns], z)
 
     firsts, carries, parts = range(0, len(track), _CHUNK), [(*start, np.zeros(()))], []
     for first in firsts:
@@ -115,7 +111,7 @@ def _first_guess(dynamics: Dynamics, noise: Noise, track: Track) -> tuple[Floats
     anchors = noise.anchors
     centre = anchors.mean(axis=0)
     spread = np.vstack([(anchors - centre) / np.sqrt(len(anchors)), 1e-2 * np.eye(dynamics.states)])
-    root = np.linalg.qr(spread, mode="r").T
+    root = gram_root(spread)
     if dynamics.linear or not dynamics.continuous:
         return centre, 3 * root
     # A nonlinear field is only valid near its data: start from the anchor whose free run fits the first rows best.

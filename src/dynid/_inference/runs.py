@@ -16,9 +16,7 @@ def run_after_warmup(dynamics: Dynamics, noise: Noise, track: Track, warmup: int
     estimate = smooth(dynamics, noise, track.part(0, steps))
     if steps == len(track):
         return estimate.outputs[track.rows]
-    return np.concatenate([estimate.outputs, roll(dynamics, estimate.following, track.drive[steps:])[1]])[
-        track.rows
-    ]
+    return np.concatenate([estimate.outputs, roll(dynamics, estimate.following, track.drive[steps:])[1]])[track.rows]
 
 
 def predict_ahead(dynamics: Dynamics, noise: Noise, track: Track, horizon: int, warmup: int) -> Floats:

@@ -16,9 +16,7 @@ _SETTLING_STEPS = 4096
 def _linearised(dynamics: Dynamics, x: Floats, drive: Floats) -> tuple[Floats, Floats]:
     """``[A, next x]`` and ``[C, y]`` at one state."""
     local, n = linearise_each(dynamics, x[None], drive[None]), dynamics.states
-    following, output = route_each(
-        dynamics, local[..., [*range(n), -1]], np.column_stack([np.eye(n), x])[None]
-    )
+    following, output = route_each(dynamics, local[..., [*range(n), -1]], np.column_stack([np.eye(n), x])[None])
     return following[0], output[0]
 
 

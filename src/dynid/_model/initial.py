@@ -51,9 +51,7 @@ def initial_state(parts: Parts, track: Track, initial: Initial, fitted: Floats) 
     if isinstance(initial, str) and initial == "fitted":
         return fitted, "the state fitted at the start of the training record"
     if not (isinstance(initial, str) and initial == "steady"):
-        raise InputError(
-            f"The start must be 'steady', 'fitted' or values by name (such as x=1), not {initial!r}."
-        )
+        raise InputError(f"The start must be 'steady', 'fitted' or values by name (such as x=1), not {initial!r}.")
     if parts.stage.time_scale is not None:
         first = drive[: parts.dynamics.inputs]
         drive = np.concatenate([first, first, [parts.stage.step / parts.stage.time_scale]])
@@ -61,7 +59,7 @@ def initial_state(parts: Parts, track: Track, initial: Initial, fitted: Floats) 
     if state is None:
         raise InputError(
             "The model has no steady state at the first row's inputs (it may integrate them). Start it from "
-            "measured outputs (--warmup), from its fitted start (--initial fitted) or from values (--initial NAME=VALUE)."
+            "measured outputs (--warmup), or with --initial fitted or --initial NAME=VALUE (initial=)."
         )
     return state, "steady at the first row's inputs" if parts.columns.inputs else "an equilibrium"
 
@@ -77,9 +75,7 @@ def _given(parts: Parts, drive: Floats, values: Mapping[str, float], fitted: Flo
     shown = np.array([np.nan if name in names else values.get(name, np.nan) for name in outputs], float)
     others = "the other states at their fitted start"
     if not np.isnan(shown).all():
-        fitted = state_with_outputs(
-            parts.dynamics, parts.noise, drive, parts.stage.outputs.standardise(shown)
-        )
+        fitted = state_with_outputs(parts.dynamics, parts.noise, drive, parts.stage.outputs.standardise(shown))
         others = "as if it had been holding there"
     given = parts.state_units.standardise(np.array([values.get(name, np.nan) for name in names], float))
     listed = ", ".join(f"{name} = {value:g}" for name, value in values.items())

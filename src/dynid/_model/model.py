@@ -118,9 +118,7 @@ class Model(Parts):
             rows = min(warmup or default_warmup(self, track), len(experiment))
             outputs.append(predict_ahead(self.dynamics, self.noise, track, horizon, rows))
             skipped.append(rows + horizon - 1)
-        return self._output_run(
-            record, experiments, outputs, skipped, "filtered from the measured outputs", horizon
-        )
+        return self._output_run(record, experiments, outputs, skipped, "filtered from the measured outputs", horizon)
 
     @numerics()
     def estimate_states(self, data: Any) -> Run:
@@ -166,9 +164,9 @@ class Model(Parts):
             )
         rows = self.state_units.standardise(np.atleast_2d(x))
         held = np.broadcast_to(self.stage.inputs.standardise(u), (len(rows), u.shape[-1]))
-        return (
-            derivative_each(self.dynamics, rows, held) * self.state_units.scale / self.stage.time_scale
-        ).reshape(x.shape)
+        return (derivative_each(self.dynamics, rows, held) * self.state_units.scale / self.stage.time_scale).reshape(
+            x.shape
+        )
 
     @functools.cached_property
     def matrices(self) -> Matrices:
@@ -185,7 +183,7 @@ class Model(Parts):
 
     @property
     def coefficients(self) -> dict[str, dict[str, float]]:
-        """For each output of an ARX model, the factor of each term: ``{"y": {"y[-1]": 0.9, "u[-2]": 0.1, "1": 0.0}}``."""
+        """For each output of an ARX model, its terms: ``{"y": {"y[-1]": 0.9, "u[-2]": 0.1, "1": 0.0}}``."""
         if self.family != "arx":
             raise AttributeError(f"Only an arx model has coefficients, and this one is {self.family}.")
         found = self.matrices
@@ -222,7 +220,7 @@ class Model(Parts):
             )
         if given and np.isnan(experiment.outputs[:given]).all():
             raise InputError(
-                f"The first {given} rows of {experiment.name} hold no value of {', '.join(self.outputs)} to warm up on. "
+                f"The first {given} rows of {experiment.name} hold no value of {', '.join(self.outputs)}. "
                 "Lengthen the warm-up, or start with --initial (initial=)."
             )
         return given
@@ -259,8 +257,7 @@ class Model(Parts):
     ) -> Run:
         units = self.stage.outputs
         errors = [
-            (units.restore(y) - run.outputs)[rows:]
-            for y, run, rows in zip(outputs, experiments, skipped, strict=True)
+            (units.restore(y) - run.outputs)[rows:] for y, run, rows in zip(outputs, experiments, skipped, strict=True)
         ]
         score = Score.of(np.concatenate(errors), self.outputs, units.scale, horizon)
         run = Run(

@@ -45,11 +45,7 @@ class Parts:
         outputs, taken = self.columns.outputs, self.columns.outputs + self.columns.inputs
         hidden = iter(self.hidden_names or unnamed_states(self.dynamics.states, taken))
         return tuple(
-            next(hidden)
-            if held is None
-            else f"{outputs[held[0]]}[-{held[1]}]"
-            if held[1]
-            else outputs[held[0]]
+            next(hidden) if held is None else f"{outputs[held[0]]}[-{held[1]}]" if held[1] else outputs[held[0]]
             for held in self.dynamics.state_outputs
         )
 

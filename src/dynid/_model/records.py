@@ -50,14 +50,10 @@ class Columns:
             )
         if not source.has_clock and self.dt != 1:
             runs = source.experiments
-            source = source.with_experiments(
-                Experiment(r.name, r.time * self.dt, r.inputs, r.outputs) for r in runs
-            )
+            source = source.with_experiments(Experiment(r.name, r.time * self.dt, r.inputs, r.outputs) for r in runs)
         for name in self.inputs:
             if name not in source:
-                raise InputError(
-                    f"The model needs the input '{name}', which the record lacks. Add that column."
-                )
+                raise InputError(f"The model needs the input '{name}', which the record lacks. Add that column.")
         table = np.full((len(source), len(self.inputs) + len(self.outputs)), np.nan)
         for column, name in enumerate(self.inputs + self.outputs):
             if name in source:
@@ -78,18 +74,12 @@ class Columns:
             raise InputError("Give times= alone, without a record, until= or every=.")
         if source is not None:
             if until is None and every is not None:
-                raise InputError(
-                    "A record has its own times: --every (every=) applies only up to --until (until=)."
-                )
+                raise InputError("A record has its own times: --every (every=) applies only up to --until (until=).")
             return source if until is None else self._extended(source, until, every)
         if self.inputs:
-            raise InputError(
-                f"This model is driven: give it a record with the inputs {', '.join(self.inputs)}."
-            )
+            raise InputError(f"This model is driven: give it a record with the inputs {', '.join(self.inputs)}.")
         if times is None:
-            times = _steps(
-                self.span[0], self.span[1] if until is None else until, self.dt if every is None else every
-            )
+            times = _steps(self.span[0], self.span[1] if until is None else until, self.dt if every is None else every)
         return self._record([Experiment("1", Data(time=times).time, *self._blanks(len(times)))])
 
     def _extended(self, source: Any, until: float, every: float | None) -> Data:

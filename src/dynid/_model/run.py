@@ -72,9 +72,7 @@ class Run:
         write_csv(path, columns)
 
     def _columns(self, time: Any) -> dict[str, Any]:
-        columns = {self._unused(self.record.time_name or "t"): time} | {
-            name: self[name] for name in self.names
-        }
+        columns = {self._unused(self.record.time_name or "t"): time} | {name: self[name] for name in self.names}
         runs = self.record.experiments
         if len(runs) > 1:
             labels = np.repeat([run.name for run in runs], [len(run) for run in runs])

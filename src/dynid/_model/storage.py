@@ -59,11 +59,7 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         "starts": model.starts,
         **{f"noise/{name}": array for name, array in model.noise._asdict().items()},
         **{f"parameters/{name}": block for name, block in dynamics.blocks.items()},
-        **{
-            f"constants/{field.name}": getattr(dynamics, field.name)
-            for field in fields
-            if field.type is Array
-        },
+        **{f"constants/{field.name}": getattr(dynamics, field.name) for field in fields if field.type is Array},
     }
     content = io.BytesIO()
     # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
@@ -89,9 +85,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
             if _HEADER not in archive.namelist():
                 raise InputError(foreign)
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-                raise InputError(
-                    f"'{path}' unpacks to more than {MAX_BYTES >> 20} MiB, which no dynid model does."
-                )
+                raise InputError(f"'{path}' unpacks to more than {MAX_BYTES >> 20} MiB, which no dynid model does.")
             header = json.loads(archive.read(_HEADER))
             if not isinstance(header, dict) or header.get("format") != "dynid":
                 raise InputError(foreign)
@@ -100,9 +94,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                     f"'{path}' was saved by a newer dynid (format {header['version']}; this one reads up to "
                     f"{FORMAT_VERSION}). Upgrade dynid to open it."
                 )
-            arrays = {
-                name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")
-            }
+            arrays = {name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
         return _assemble(header, arrays)
     except InputError:
         raise
@@ -110,9 +102,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
     except Exception as error:
         if isinstance(error, zipfile.BadZipFile) and not opening.endswith(_HEADER.encode()):
             raise InputError(foreign) from None
-        raise InputError(
-            f"The model '{path}' is truncated or damaged ({error}). Copy or fit it again."
-        ) from None
+        raise InputError(f"The model '{path}' is truncated or damaged ({error}). Copy or fit it again.") from None
 
 
 def _array(content: bytes) -> Any:
@@ -135,9 +125,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
         {name: block.shape for name, block in blocks.items()} == dynamics.layout,
         "its parameters have other sizes",
     )
-    stage = header["stage"] | {
-        "taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])
-    }
+    stage = header["stage"] | {"taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])}
     fields = {
         "family": str(header["family"]),
         "settings": dict(header["settings"]),
@@ -174,9 +162,7 @@ def _check(model: Parts) -> None:
         all(0 <= column < inputs and 0 <= lag <= MAX_LAG for column, lag in stage.taps),
         "a delay is out of range",
     )
-    _require(
-        dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes"
-    )
+    _require(dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes")
     sources = noise.process.shape[1]
     _require(
         noise.process.shape == (n, sources) and noise.measurement.shape == (m, sources),

@@ -35,9 +35,7 @@ def demonstrate(system: System, path: str | os.PathLike[str], *, seed: int, prog
     axes["hidden"].set(xlabel="time", title="Hidden states, in the model's own coordinates")
     axes["hidden"].legend(loc="upper right")
     axes["hidden"].sharex(axes["run"])
-    axes["phase"].plot(
-        result.model.simulate(data, initial="fitted")[measured], states[hidden[0]], color=_MODEL
-    )
+    axes["phase"].plot(result.model.simulate(data, initial="fitted")[measured], states[hidden[0]], color=_MODEL)
     axes["phase"].set(xlabel=measured, ylabel=hidden[0], title="Phase portrait")
     figure.suptitle(f"{system.name}: learned from {measured} alone, with {_NOISE:.0%} noise")
     with atomic_writer(path) as stream:

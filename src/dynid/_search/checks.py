@@ -12,22 +12,20 @@ MAX_SIGNALS = 100
 def check_fittable(data: Data) -> None:
     if not isinstance(data, Data):
         raise InputError(
-            f"fit needs a dynid.Data, not a {type(data).__name__}. Make one with dynid.read(source, inputs=..., outputs=...)."
+            f"fit needs a dynid.Data, not a {type(data).__name__}. Make one with dynid.read(source, outputs=...)."
         )
     if not data.output_names:
         raise InputError("The record has no outputs to fit. Name at least one (-y, outputs=).")
     names = data.input_names + data.output_names
     if len(names) > MAX_SIGNALS:
-        raise InputError(
-            f"The record has {len(names)} signals, and a fit takes at most {MAX_SIGNALS}. Choose fewer."
-        )
+        raise InputError(f"The record has {len(names)} signals, and a fit takes at most {MAX_SIGNALS}. Choose fewer.")
     for name in names:
         values = data[name][~np.isnan(data[name])]
         if not len(values):
             raise InputError(f"The column '{name}' has no values. Fill it in, or leave it out.")
         if name in data.output_names and len(values) < MIN_ROWS:
             raise InputError(
-                f"Too few rows: '{name}' has {len(values)} values, and a fit needs at least {MIN_ROWS}. Record for longer."
+                f"Too few rows: '{name}' has {len(values)} values, and a fit needs {MIN_ROWS}. Record for longer."
             )
     for name in names:
         values = data[name][~np.isnan(data[name])]

@@ -126,13 +126,9 @@ def _families(model: Any, start: Model | None, data: Data) -> list[Family]:
     if start is None:
         return families
     if not isinstance(start, Model):
-        raise InputError(
-            f"start must be a fitted model, not a {type(start).__name__}. Open a file with dynid.load."
-        )
+        raise InputError(f"start must be a fitted model, not a {type(start).__name__}. Open a file with dynid.load.")
     if (start.inputs, start.outputs) != (data.input_names, data.output_names):
-        raise InputError(
-            f"The start ({start!r}) has other signals than the record ({data!r}). Give both the same."
-        )
+        raise InputError(f"The start ({start!r}) has other signals than the record ({data!r}). Give both the same.")
     if not (families := [family for family in families if family.allows(start)]):
         raise InputError(
             f"The start ({start!r}) is of another family or size than the model asked for. Leave out one of the two."
@@ -169,10 +165,7 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task,
 def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
     """The task to search on, and what its judge sees."""
     if validation is not None:
-        given = [
-            dataclasses.replace(run, name="the validation record")
-            for run in whole.columns.arrange(validation)[1]
-        ]
+        given = [dataclasses.replace(run, name="the validation record") for run in whole.columns.arrange(validation)[1]]
         judge = judge_on(split_at_gaps(given, whole.columns.dt), whole.outputs, held_out=True)
         if judge is None:
             raise InputError(
@@ -181,19 +174,13 @@ def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
         return dataclasses.replace(whole, judge=judge), "validation"
     if split := hold_out(whole.experiments, whole.inputs, whole.outputs):
         parts = range(PARTS - 1 if whole.measurements <= _CROSS_VALIDATED else 0)
-        others = filter(
-            None, (hold_out(whole.experiments, whole.inputs, whole.outputs, part) for part in parts)
-        )
+        others = filter(None, (hold_out(whole.experiments, whole.inputs, whole.outputs, part) for part in parts))
         rotations = [dataclasses.replace(whole, experiments=rows, judge=judge) for rows, judge in others]
-        return dataclasses.replace(
-            whole, experiments=split[0], judge=split[1], rotations=rotations
-        ), "held-out"
+        return dataclasses.replace(whole, experiments=split[0], judge=split[1], rotations=rotations), "held-out"
     return whole, "training"
 
 
-def _search(
-    families: list[Family], task: Task, start: Model | None, report: Callable[..., None]
-) -> dict[Fit, Family]:
+def _search(families: list[Family], task: Task, start: Model | None, report: Callable[..., None]) -> dict[Fit, Family]:
     """The best candidate of each family that can be fitted to this record."""
     fits: dict[Fit, Family] = {}
     refusals: list[Exception] = []

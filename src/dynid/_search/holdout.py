@@ -50,20 +50,14 @@ def hold_out(
                 continue
             rows = np.array_split(measured, PARTS)[part]
             first, last = int(rows[0]), int(rows[-1]) + 1
-            train += [
-                piece for piece in (run.rows(0, first), run.rows(last, None)) if len(_measured_rows(piece))
-            ]
+            train += [piece for piece in (run.rows(0, first), run.rows(last, None)) if len(_measured_rows(piece))]
             # The warm-up lies in the rows before, where there are any, so that the whole block is scored.
             before = measured[measured < first][-min(max(128, len(measured) // 10), _MAX_WARMUP) :]
             blocks.append(run.rows(int(before[0]) if len(before) else first, last))
-            warmups.append(
-                first - int(before[0]) if len(before) else int(rows[min(len(rows) // 4, 50)]) - first
-            )
+            warmups.append(first - int(before[0]) if len(before) else int(rows[min(len(rows) // 4, 50)]) - first)
         judge = Judge(blocks, warmups, outputs) if blocks else None
     if judge is None or any(np.isnan(run.inputs).all(axis=0).any() for run in [*train, *judge.experiments]):
         return None
-    signals = np.concatenate(
-        [np.hstack([inputs.standardise(r.inputs), outputs.standardise(r.outputs)]) for r in train]
-    )
+    signals = np.concatenate([np.hstack([inputs.standardise(r.inputs), outputs.standardise(r.outputs)]) for r in train])
     moving = np.fmax.reduce(signals) - np.fmin.reduce(signals) > 0.3
     return (train, judge) if moving.all() else None

@@ -1,5 +1,6 @@
 """Making a record's experiments fit to be simulated from their first row to their last."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,9 +27,7 @@ def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experime
                 lost[rows[gap] + 1 : rows[gap + 1]] = True
                 breaks |= {rows[gap] + 1, rows[gap + 1]}
         edges = sorted({0, len(run), *breaks})
-        pieces += [
-            run.rows(first, last) for first, last in zip(edges, edges[1:], strict=False) if not lost[first]
-        ]
+        pieces += [run.rows(first, last) for first, last in itertools.pairwise(edges) if not lost[first]]
     return [piece for piece in pieces if len(piece) > 1 and not np.isnan(piece.outputs).all()]
 
 
@@ -56,8 +55,6 @@ def at_rest_before(experiments: Sequence[Experiment], dt: float, outputs: Scalin
             np.tile(np.nanmean(calm, axis=0), (_REST, 1)),
         )
         extended.append(
-            Experiment(
-                run.name, *map(np.concatenate, zip(before, (run.time, run.inputs, run.outputs), strict=True))
-            )
+            Experiment(run.name, *map(np.concatenate, zip(before, (run.time, run.inputs, run.outputs), strict=True)))
         )
     return extended if sum(map(len, extended)) > sum(map(len, experiments)) else None

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def progress_bar(shown: bool, stages: int) -> Iterator[Callable[[str, int], None]]:
+def progress_bar(shown: bool, stages: int) -> Iterator[Callable[..., None]]:
     """Yield a function of what is being tried and of the stages done. The bar is on standard error."""
     if not shown:
         yield lambda text, done: None

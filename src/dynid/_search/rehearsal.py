@@ -27,9 +27,7 @@ def _rehearsal(experiments: Sequence[Experiment], units: Scaling, random: np.ran
     for _ in range(_REPEATS):
         spectrum = np.fft.rfft(u - u.mean(axis=0), axis=0)
         # One phase for all inputs keeps their correlations.
-        mixed = np.fft.irfft(
-            spectrum * np.exp(2j * np.pi * random.uniform(size=(len(spectrum), 1))), len(u), axis=0
-        )
+        mixed = np.fft.irfft(spectrum * np.exp(2j * np.pi * random.uniform(size=(len(spectrum), 1))), len(u), axis=0)
         made_up = np.take_along_axis(np.sort(u, axis=0), mixed.argsort(axis=0).argsort(axis=0), axis=0)
         made_up = np.roll(made_up, warmup - ((made_up - u[warmup - 1]) ** 2).sum(axis=1).argmin(), axis=0)
         outputs = np.vstack([real.outputs[:warmup], np.tile(units.offset, (len(u) - warmup, 1))])

@@ -58,9 +58,7 @@ class Result:
             "reason": self.reason,
             "parameters": self.parameters,
             "states": self.states,
-            "ranking": [
-                {"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking
-            ],
+            "ranking": [{"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking],
             "notes": list(self.notes),
         }
 
@@ -72,9 +70,7 @@ class Result:
             ("Status", f"{self.status}: {self.status.reason}"),
         ]
         if self.model.dt is None:
-            lines.append(
-                ("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items()))
-            )
+            lines.append(("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items())))
         if len(self.ranking) > 1:
             errors = [
                 f"{model.family} {f'{100 * score.relative:.3g}%' if score else 'diverged'}"

@@ -55,6 +55,4 @@ def correlation_time(errors: Floats) -> float:
     if not covariance[0] > 0:
         return 1.0
     # Squares keep an oscillating autocorrelation from cancelling itself. The last term is what white noise would give.
-    return max(
-        float(4 * ((covariance[1:] / covariance[0]) ** 2).sum() + 1 - 4 * len(covariance) / len(errors)), 1.0
-    )
+    return max(float(4 * ((covariance[1:] / covariance[0]) ** 2).sum() + 1 - 4 * len(covariance) / len(errors)), 1.0)

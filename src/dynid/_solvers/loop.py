@@ -93,9 +93,7 @@ def solve(
         point, cost, damping = outcome
         if slow >= 3:
             status = Status.CONVERGED
-    return Solution(
-        point, cost if math.isfinite(cost) else math.inf, status, start.iterations + taken, damping, slow
-    )
+    return Solution(point, cost if math.isfinite(cost) else math.inf, status, start.iterations + taken, damping, slow)
 
 
 def _step(

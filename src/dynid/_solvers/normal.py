@@ -78,11 +78,7 @@ class Factor:
 
     def _substitute(self, right: Floats, transpose: str = "N") -> Floats:
         """Solve with the banded factor, overwriting `right`."""
-        return (
-            lapack.dtbtrs(self._band, right, uplo="L", trans=transpose, overwrite_b=1)[0]
-            if right.size
-            else right
-        )
+        return lapack.dtbtrs(self._band, right, uplo="L", trans=transpose, overwrite_b=1)[0] if right.size else right
 
     def descend(self, gradient: Point) -> tuple[Point, float]:
         """The step ``-H⁻¹ gradient``, and ``-gradient · step``."""
@@ -90,14 +86,12 @@ class Factor:
         states, gain = np.zeros_like(gradient.states), 0.0
         if self._band is not None:
             halfway = self._substitute(gradient.states.reshape(-1, 1).copy())[:, 0]
-            pull, gain = pull - halfway @ self._coupling, halfway @ halfway
+            pull, gain = pull - halfway @ self._coupling, float(halfway @ halfway)
         if len(pull):
             theta[self.columns] = -lapack.dpotrs(self._schur, pull * self._slope, lower=1)[0]
         change = theta[self.columns] * self._slope
         if self._band is not None:
-            states = -self._substitute((halfway + self._coupling @ change)[:, None], "T").reshape(
-                states.shape
-            )
+            states = -self._substitute((halfway + self._coupling @ change)[:, None], "T").reshape(states.shape)
         return Point(theta, states), float(gain - pull @ change)
 
     def log_determinant(self) -> float:

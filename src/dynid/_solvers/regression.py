@@ -5,6 +5,7 @@ from scipy import linalg
 
 from dynid._dynamics.interface import Dynamics
 from dynid._dynamics.kernels import linearise_each, respond_each
+from dynid._dynamics.noise import gram_root
 from dynid._solvers.loop import Problem
 from dynid._solvers.misfit import Misfit
 from dynid._solvers.normal import Normal
@@ -18,7 +19,7 @@ def triangular(table: Floats) -> Floats:
     """The R of a QR factorisation. Any regression among the columns of `table` has the same answer on it."""
     factor = table[:0]
     for start in range(0, len(table), _BLOCK):
-        factor = np.linalg.qr(np.vstack([factor, table[start : start + _BLOCK]]), mode="r")
+        factor = gram_root(np.vstack([factor, table[start : start + _BLOCK]])).T
     return factor
 
 

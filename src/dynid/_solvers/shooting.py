@@ -56,9 +56,7 @@ class Shooting(Problem):
         if self._last is None or self._last[0] is not point:
             dynamics, x, chunks = self.dynamics.with_theta(point.theta), point.states[0], []
             for rows in self._chunks():
-                x, chunk = roll_chunk(
-                    dynamics, x, self.drive[rows], self.restart[rows], point.states[self.owner[rows]]
-                )
+                x, chunk = roll_chunk(dynamics, x, self.drive[rows], self.restart[rows], point.states[self.owner[rows]])
                 chunks.append(chunk)
             states, outputs = (np.concatenate(part)[: self.rows] for part in zip(*chunks, strict=True))
             self._last = point, states, outputs

@@ -29,7 +29,7 @@ class Trajectory(Problem):
     """The data misfit plus the defects ``stiffness * (step(x[k]) - x[k+1])``.
 
     There is a node every `stride` rows of each track, and a free run from each node to the next. A defect is
-    weighted like white process noise, by the inverse root of its interval; `unit` is the interval of weight one.
+    weighted like white process noise, by the inverse root of its interval.
     `start_penalty` pulls the first node of each track towards zero, so that unobserved states stay defined.
     """
 
@@ -41,7 +41,6 @@ class Trajectory(Problem):
         *,
         stiffness: float = 1.0,
         stride: int = 1,
-        unit: float = 1.0,
         start_penalty: float = 0.0,
     ) -> None:
         self.dynamics, self.misfit, self.stride = dynamics, misfit or Misfit(), stride
@@ -50,10 +49,8 @@ class Trajectory(Problem):
         self.measured = np.concatenate([_segments(track.outputs, stride, np.nan) for track in tracks])
         ends = np.cumsum([-(-len(track) // stride) for track in tracks])
         self.firsts = np.concatenate([[0], ends[:-1]])
-        intervals = (
-            self.drive[:, :, -1].sum(axis=1) if dynamics.continuous else np.full(ends[-1], float(stride))
-        )
-        self.links = np.sqrt(unit / np.maximum(intervals, 1e-2 * unit))[:, None]
+        intervals = self.drive[:, :, -1].sum(axis=1) if dynamics.continuous else np.full(ends[-1], float(stride))
+        self.links = 1 / np.sqrt(np.maximum(intervals, 1e-2))[:, None]
         self.links[ends - 1] = 0.0
         self.measurements = int((~np.isnan(self.measured)).sum())
         self._last: tuple[Point, Floats, Floats] | None = None
@@ -142,9 +139,7 @@ class Trajectory(Problem):
         n, weights = self.dynamics.states, self.stiffness * self.links
         by_node, by_theta = normal.defect_jacobian[..., :n], normal.defect_jacobian[..., n:]
         moved = trial.states - point.states
-        expected = (
-            normal.defects + (by_node @ moved[..., None])[..., 0] + by_theta @ (trial.theta - point.theta)
-        )
+        expected = normal.defects + (by_node @ moved[..., None])[..., 0] + by_theta @ (trial.theta - point.theta)
         expected[:-1] -= weights[:-1] * moved[1:]
         missed = self.stiffness * self.residuals(trial)[1] - expected
         pulls = (missed[:, None] @ normal.defect_jacobian)[:, 0]
