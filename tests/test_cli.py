@@ -90,6 +90,18 @@ def test_a_validation_file_is_read_like_the_training_file(cli):
     )
 
 
+def test_a_step_given_in_place_of_the_time_column_is_remembered(cli):
+    cli("fit train.csv -u u -y y --dt 30 --model arx --validation test.csv --save m.dynid")
+    cli("simulate m.dynid test.csv --out run.csv")
+    assert pd.read_csv("run.csv")["t"][2] == 60
+
+
+def test_a_renamed_time_column_is_not_passed_over(cli):
+    cli("fit train.csv -u u -y y --model arx --save m.dynid")
+    pd.read_csv("test.csv").rename(columns={"t": "seconds"}).to_csv("renamed.csv", index=False)
+    assert "rename that one" in cli("simulate m.dynid renamed.csv", status=2).err
+
+
 def test_inspect(cli):
     facts = json.loads(cli("inspect train.csv --json").out)
     assert (facts["rows"], facts["columns"], facts["dt"]) == (400, ["t", "u", "y"], 0.5)
@@ -121,6 +133,9 @@ def test_demo(cli, name):
         ("simulate arx.dynid test.csv --initial y=warm", "NAME=VALUE"),
         ("simulate train.csv test.csv", "not a dynid model"),
         ("predict arx.dynid test.csv --horizon 0", "horizon"),
+        ("fit huge.csv -u u -y y --save arx.dynid", "too large"),
+        ("simulate arx.dynid test.csv --until 200 --every 0.1", "Leave out --every"),
+        ("predict arx.dynid test.csv --horizon 1000", "shorter than the record"),
         ("demo pendulum", "no built-in system"),
     ],
 )
@@ -129,6 +144,7 @@ def test_bad_input_gets_one_message_and_overwrites_nothing(cli, line, message):
     variants = {
         "text": frame.assign(y=[*frame["y"][:-9], "ERR", *frame["y"][-8:]]),
         "constant": frame.assign(u=1.0),
+        "huge": frame.assign(y=[1e200, *frame["y"][1:]]),
         "short": frame[:4],
         "backwards": frame.iloc[[*range(20), 21, 20, *range(22, 50)]],
         "slow": changed(driven(50), time=np.arange(50.0)).to_frame(),

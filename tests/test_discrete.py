@@ -89,6 +89,7 @@ def test_a_step_test_logged_from_just_before_the_step(family):
     )
     assert static_gain(result.model) == pytest.approx(GAIN, rel=0.02)
     assert "at rest" in str(result)
+    assert (result.scored_on, result.verdict) == ("training", "weak")
 
 
 @LINEAR
@@ -161,3 +162,24 @@ def test_a_change_of_units_does_not_change_the_model(family):
     np.testing.assert_allclose(
         (other.simulate(converted(test))["y"] - 273.15e6) / 1e6, plain.simulate(test)["y"], atol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    "family", [dynid.ARX(), dynid.StateSpace(), dynid.NARX(lags=2, degree=2)], ids=lambda f: f.name
+)
+def test_one_input_reaches_two_outputs_after_different_dead_times(family, tmp_path):
+    def record(seed, noise):
+        random = np.random.default_rng(seed)
+        u = np.repeat(random.normal(size=400), 3)
+        y = [signal.lfilter([0] * delay + [0.2], [1, -0.8], u) + noise * random.normal(size=1200) for delay in (1, 40)]
+        return dynid.Data({"near": y[0], "far": y[1]}, {"u": u}, dt=1)
+
+    dynid.fit(record(0, 0.02), family).model.save(tmp_path / "m")
+    model = dynid.fit(record(2, 0.02), start=dynid.load(tmp_path / "m")).model
+    assert model.settings["later_delays"]["u"][0] in (39, 40, 41)
+    assert model.simulate(record(1, 0), warmup=100).score.relative < 0.05
+
+
+def test_a_dead_time_of_hundreds_of_rows():
+    u = np.random.default_rng(0).normal(size=1750)
+    assert dynid.fit(dynid.Data(respond(u, 250)[250:], u[250:], dt=1), dynid.ARX()).model.settings["delays"] == [251]

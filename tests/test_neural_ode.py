@@ -40,7 +40,7 @@ def test_it_is_an_ode_that_scipy_integrates_past_the_record(from_x2):
 def test_a_forecast_starts_where_the_outputs_end(from_x2):
     data, truth = NONLINEAR.sample("x2", times=LONG)
     run = from_x2.model.simulate(changed(data, x2=np.where(LONG <= 13, data["x2"], np.nan)))
-    assert (run.start, run.score) == ("estimated from the first 131 rows", None)
+    assert run.start.startswith("estimated from the first 131 rows, where the outputs end") and run.score is None
     assert relative(run["x2"], truth["x2"]) < 1e-3
     np.testing.assert_allclose(from_x2.model.simulate(data.between(0, 13), until=40)["x2"], run["x2"], atol=1e-6)
 

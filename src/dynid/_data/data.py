@@ -65,6 +65,8 @@ class Data:
         The names of those columns, or None where there was none.
     has_clock
         False when the step of 1 was assumed.
+    overrides_time
+        True when a step was given in place of the source's own time column.
     notes
         What was assumed or done to the data, one line each.
     source_order
@@ -77,6 +79,7 @@ class Data:
     time_name: str | None
     experiment_name: str | None
     has_clock: bool
+    overrides_time: bool = False
     notes: tuple[str, ...]
     source_order: Integers | None
     _stamps: NDArray[Any] | None

@@ -61,12 +61,16 @@ def read_for_model(
     time_name: str | None,
     dt: float | None,
     experiment_name: str | None,
+    overrides_time: bool = False,
 ) -> Data:
     """Read the columns that a model remembers, of which only the inputs must be there.
 
-    Absent outputs are NaN. The time is the remembered column, else a plain one, else steps of `dt`.
+    Absent outputs are NaN. The time is the remembered column, else a plain one, else steps of `dt`. A model whose
+    `dt` was given in place of a time column (`overrides_time`) ignores that column here too.
     """
-    request = _Request(_names(inputs), _names(outputs), time_name, dt, experiment_name, remembered=True)
+    request = _Request(
+        _names(inputs), _names(outputs), time_name, dt, experiment_name, remembered=True, overrides_time=overrides_time
+    )
     return _read_all(source, request)
 
 
@@ -114,6 +118,7 @@ class _Request:
     dt: float | None
     experiment: str | None
     remembered: bool = False
+    overrides_time: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -182,13 +187,17 @@ def _select(table: Table, request: _Request) -> Data:
     run = request.experiment
     labels = replace(table.labels(found[run]), name=run) if run in found else None
     clock, dt, notes = _clock(table, request, found, labels)
+    overridden = clock is None and bool(notes) and not request.remembered
     if clock is None and table.needs_time:
         raise InputError(table.needs_time)
     if clock is None and not request.inputs and not request.outputs:
         raise InputError(f"No columns of {table.source} were chosen. Name them with -y and -u (outputs=, inputs=).")
     outputs, inputs = ({name: signal(name) for name in names} for names in (request.outputs, request.inputs))
     data = Data(outputs, inputs, time=clock, dt=dt, experiment=labels)
+    absent = [name for name in request.outputs if name not in found]
+    notes += [f"There is no column '{name}', so that output counts as unmeasured." for name in absent]
     data.notes = (*table.notes, *notes, *data.notes)
+    data.overrides_time = overridden
     return data
 
 
@@ -204,14 +213,13 @@ def _clock(
             if (index := roles.plain_time(table, found.values())) is not None:
                 return None, request.dt, [f"Used the given step, not column '{table.names[index]}'."]
         return None, request.dt, []
-    if (index := roles.plain_time(table, found.values())) is not None:
+    if not request.overrides_time and (index := roles.plain_time(table, found.values())) is not None:
         return roles.time_column(table, index), None, []
     if not request.remembered:
         roles.refuse_hidden_time(table, found.values(), labels)
     elif request.dt is not None and request.time is not None:
-        return (
-            None,
-            request.dt,
-            [f"There is no column '{request.time}', so the step is the model's, {request.dt:g}."],
-        )
+        remedy = f"The model takes its time from a column '{request.time}': rename that one, or remove it."
+        roles.refuse_hidden_time(table, found.values(), labels, remedy)
+        note = f"There is no column '{request.time}', so the step is the model's, {request.dt:g}."
+        return None, request.dt, [note]
     return None, request.dt, []

@@ -80,10 +80,10 @@ def time_column(table: Table, index: int) -> Column:
     return replace(column, values=np.array(stamps, object))
 
 
-def refuse_hidden_time(table: Table, used: Collection[int], labels: Column | None) -> None:
+def refuse_hidden_time(table: Table, used: Collection[int], labels: Column | None, remedy: str = ASK_FOR_TIME) -> None:
     """Before the step is taken to be 1, make sure that nothing in the table suggests another."""
     if table.stated_step:
-        raise InputError(f"{table.source} has no time column, but says {table.stated_step[:60]!r}. {ASK_FOR_TIME}")
+        raise InputError(f"{table.source} has no time column, but says {table.stated_step[:60]!r}. {remedy}")
     runs = np.array(labels.text()) if labels else np.zeros(table.rows)
     order = np.argsort(runs, kind="stable")
     same_run = runs[order][1:] == runs[order][:-1]
@@ -91,7 +91,7 @@ def refuse_hidden_time(table: Table, used: Collection[int], labels: Column | Non
         values = numbers_in(table, index)
         if values is not None and same_run.any() and (np.diff(values[order])[same_run] > 0).all():
             raise InputError(
-                f"Column '{table.names[index]}' of {table.source} only increases, so it may be the time. {ASK_FOR_TIME}"
+                f"Column '{table.names[index]}' of {table.source} only increases, so it may be the time. {remedy}"
             )
 
 

@@ -110,22 +110,22 @@ class InputStage:
         return counts
 
     def _check_clock(self, experiment: Experiment, ratios: Floats, counts: Floats) -> None:
-        shortest = ratios[counts == counts.min()]
+        remedy = "Resample the record (Data.resample), or use a continuous-time model (--model neural-ode)."
+        shortest, usual = ratios[counts == counts.min()], np.median(ratios[counts == counts.min()])
+        # Uneven times fall anywhere between the samples, whatever the step is taken to be.
+        off = np.abs(ratios / usual - np.maximum(np.round(ratios / usual), 1))
+        if (off > _JITTER).mean() > 0.02 or (ratios < 0.5 * (1 - _JITTER) * usual).any():
+            row = int(np.argmax(off))
+            raise InputError(
+                f"The times of {experiment.name} are uneven: a step of {ratios[row] * self.step:.6g} follows time "
+                f"{experiment.time[row]:.10g}, where {usual * self.step:.6g} is usual. A discrete-time model needs "
+                f"even steps. {remedy}"
+            )
         typical = shortest.mean()
         if abs(typical - 1) > _CLOCK_TOLERANCE + min(3 * shortest.std() / np.sqrt(len(shortest)), 0.1):
             raise InputError(
                 f"The sample time of {experiment.name} is {typical * self.step:.6g}, but this discrete-time model "
-                f"steps by {self.step:.6g}. Resample it (data.resample({self.step:.6g})), or use a continuous-time "
-                "model (neural-ode)."
-            )
-        off = np.abs(ratios - counts)
-        # Times that fall anywhere between the samples are off by a quarter of a step on average.
-        if (off > _JITTER).mean() > 0.02 or (ratios < 0.5 * (1 - _JITTER)).any():
-            row = int(np.argmax(off))
-            raise InputError(
-                f"The times of {experiment.name} are uneven (a step of {ratios[row] * self.step:.6g} after time "
-                f"{experiment.time[row]:.6g}), and a discrete-time model steps by {self.step:.6g}. Resample the "
-                f"record (data.resample({self.step:.6g})), or use a continuous-time model (neural-ode)."
+                f"steps by {self.step:.6g}. {remedy}"
             )
 
     def _bridge(self, experiment: Experiment, rows: Integers, time: Floats) -> tuple[Floats, Booleans]:

@@ -14,14 +14,13 @@ from dynid._dynamics.stage import Track
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, spectral_radius, trimmed, with_starts
 from dynid._families.judge import Fit
+from dynid._families.lag_scan import LagScan
 from dynid._families.lags import (
     GivenLags,
     Lags,
     PerInput,
     Regressors,
-    delay_choices,
     filled,
-    likeliest_lags,
     past,
 )
 from dynid._families.sizes import MAX_LAGS, SEARCH_ROWS, check_parameters, check_size
@@ -64,16 +63,13 @@ class ARX(Family):
     def search(self, task: Task) -> Fit:
         task, given = task.sampled(SEARCH_ROWS), GivenLags.of(task, self.lags, self.input_lags, self.delays)
         task.report(f"{self.name}: lags and delays")
-        likeliest = likeliest_lags(task, given)
+        scan = LagScan(task, given)
         signals = len(task.columns.inputs) + len(task.columns.outputs)
         most = max(min(task.rows // (8 * signals), max(_MAX_BUFFER // len(task.columns.outputs), 4)), 1)
         rivals = [
-            given.of_order(order, delays)
-            for order in _ORDERS
-            if order <= most
-            for delays in delay_choices(likeliest, given)
+            given.of_order(order, delays) for delays in scan.delay_choices() for order in _ORDERS if order <= most
         ]
-        fits = [self._fit(task, likeliest)]
+        fits = [self._fit(task, scan.likeliest)]
         for lags in dict.fromkeys(rivals):
             with contextlib.suppress(TooFewRows):
                 fits.append(self._fit(task, lags))
@@ -88,7 +84,7 @@ class ARX(Family):
         tracks = [stage.track(run) for run in task.experiments]
         table = Regressors.of(tracks, lags.lags, stage.lead)
         dynamics, status, iterations = regress(table), Status.CONVERGED, 1
-        errors = table.targets - table.table[:, : -dynamics.outputs] @ _coefficients(dynamics)
+        errors = table.targets - _one_step(dynamics, table)
         noise = equation_noise(dynamics, errors, table.x)
         if not table.exact:
             # Interpolated lags bias the regression. The free run needs no complete rows.
@@ -96,14 +92,14 @@ class ARX(Family):
             if np.isfinite(run.error):
                 dynamics, status, iterations = run.dynamics, run.solution.status, run.solution.iterations
                 noise = equation_noise(dynamics, run.errors, run.states, 1e-2)
-        model = assemble(task, self.name, lags.settings, dynamics, stage, noise)
+        model = assemble(task, self.name, lags.settings(task.columns.inputs), dynamics, stage, noise)
         return Fit(model, len(dynamics.theta), status, iterations, lambda other: self._fit(other, lags))
 
 
 def regress(table: Regressors) -> Lagged:
     """The linear dynamics with the least one-step error."""
     outputs = table.targets.shape[1]
-    factor = triangular(table.table)
+    factor = triangular(table.x, table.drive, np.ones((len(table.x), 1)), table.targets)
     solved = least_squares(factor[:, :-outputs], factor[:, -outputs:])
     # A smooth input leaves fast changes unexcited, and least squares answers with huge coefficients that cancel.
     # A prior of size one removes them. It scales with the noise, so exact data stay exact.
@@ -117,8 +113,9 @@ def regress(table: Regressors) -> Lagged:
     return shape.with_blocks(linear=solved[:, :-1], bias=solved[:, -1])
 
 
-def _coefficients(dynamics: Lagged) -> Floats:
-    return np.vstack([dynamics.blocks["linear"].T, dynamics.blocks["bias"]])
+def _one_step(dynamics: Lagged, table: Regressors) -> Floats:
+    on_outputs, on_inputs = np.split(dynamics.blocks["linear"].T, [dynamics.states])
+    return table.x @ on_outputs + table.drive @ on_inputs + dynamics.blocks["bias"]
 
 
 def equation_noise(dynamics: Lagged, errors: Floats, states: Floats, share: float = 1.0) -> Noise:

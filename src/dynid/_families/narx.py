@@ -13,7 +13,8 @@ from dynid._errors import InputError
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, with_starts
 from dynid._families.judge import Fit
-from dynid._families.lags import GivenLags, Lags, PerInput, delay_choices, likeliest_lags
+from dynid._families.lag_scan import LagScan
+from dynid._families.lags import GivenLags, Lags, PerInput
 from dynid._families.narx_fit import MAX_TERMS, LaggedRecord
 from dynid._families.sizes import MAX_LAGS, MAX_WIDTH, SEARCH_ROWS, check_parameters, check_size
 from dynid._inference.runs import predict_ahead
@@ -163,7 +164,7 @@ class NARX(Family):
     def _records(self, task: Task) -> list[LaggedRecord]:
         """For each order, the delays under which a linear model runs best."""
         given = GivenLags.of(task, self.lags, self.input_lags, self.delays)
-        choices = delay_choices(likeliest_lags(task, given), given)
+        choices = LagScan(task, given).delay_choices()
         outputs, signals = len(task.columns.outputs), len(task.columns.outputs) + len(task.columns.inputs)
         most = max(min(_MAX_REGRESSORS // signals, task.rows // (20 * signals)), 1 + (task.rows >= 16 * signals))
         records: dict[Lags, LaggedRecord] = {}
@@ -211,7 +212,12 @@ def _fit(record: LaggedRecord, dynamics: Lagged, solution: Solution, focus: str,
         shape = {"kind": "polynomial", "degree": max(int(degree), 2)}
     noise = record.noise(dynamics, share or (1.0 if focus == "prediction" else _SENSOR_SHARE))
     model = assemble(
-        record.task, NARX.name, record.lags.settings | shape | {"focus": focus}, dynamics, record.stage, noise
+        record.task,
+        NARX.name,
+        record.lags.settings(record.task.columns.inputs) | shape | {"focus": focus},
+        dynamics,
+        record.stage,
+        noise,
     )
     return Fit(model, int(np.count_nonzero(dynamics.theta)), solution.status, solution.iterations)
 

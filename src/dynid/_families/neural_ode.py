@@ -21,6 +21,7 @@ from dynid._model.model import Model
 from dynid._model.parts import unnamed_states
 
 _SEARCH_ROWS = 2000
+_LONG = 20_000
 _MAX_HIDDEN = 4
 _EXACT = 1e-4
 _SEARCH_TARGET, _FINAL_TARGET = 3e-5, 2e-6
@@ -118,6 +119,9 @@ class NeuralODE(Family):
         steps = zip(record.times, record.tracks, strict=True)
         paths = [Curves(time, np.nan_to_num(smooth(field, model.noise, track).states)) for time, track in steps]
         rungs = _rungs(self.stiffness or model.settings["stiffness"], fixed=self.stiffness is not None)
+        if record.steps > _LONG:
+            # The field is nearly right already, and each rung costs a sweep of the whole record.
+            rungs = [rung for rung in rungs if rung <= max(RIGID, self.stiffness or 0)][-2:]
         start = FieldFit.from_paths(record, field, paths)
         fits = start.climb(rungs, _iterations(record, 20), _FINAL_TARGET)
         best, loss = fits[-1], min(fit.attempt.loss for fit in fits)
@@ -259,7 +263,7 @@ def _rungs(stiffness: float, *, fixed: bool) -> list[float]:
 
 def _iterations(record: FieldRecord, usual: int) -> int:
     """Fewer on a long record, whose fit starts from the answer on a part of it."""
-    return int(np.clip(usual * 20_000 // record.steps, 4, usual))
+    return int(np.clip(usual * _LONG // record.steps, 4, usual))
 
 
 def _grow(counts: range, task: Task, best_of_size: Callable[[int], _Candidate]) -> _Candidate:

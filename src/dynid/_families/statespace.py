@@ -17,7 +17,8 @@ from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, spectral_radius, trimmed, with_starts
 from dynid._families.judge import EXACT, Fit
-from dynid._families.lags import GivenLags, PerInput, delay_choices, likeliest_lags
+from dynid._families.lag_scan import LagScan
+from dynid._families.lags import Delays, GivenLags, PerInput
 from dynid._families.sizes import MAX_STATES, SEARCH_ROWS, check_size
 from dynid._families.subspace import Subspace, subspaces
 from dynid._model.model import Model
@@ -57,18 +58,18 @@ class _Delayed:
     """A task seen through one choice of delays."""
 
     task: Task
-    delays: tuple[int, ...]
+    delays: Delays
 
     @functools.cached_property
     def stage(self) -> InputStage:
         # The state equation delays by one row itself.
         return self.task.discrete_stage.with_taps(
-            tuple((column, max(delay - 1, 0)) for column, delay in enumerate(self.delays))
+            tuple((column, max(delay - 1, 0)) for column, delay in self.delays.paths)
         )
 
     @property
     def direct(self) -> Booleans:
-        return np.array(self.delays, int) == 0
+        return np.array([delay == 0 for _, delay in self.delays.paths], bool)
 
     @functools.cached_property
     def tracks(self) -> list[Track]:
@@ -91,7 +92,7 @@ class _Delayed:
     def starts(self, order: int) -> list[Predictor]:
         outputs = len(self.task.columns.outputs)
         least = -(-order // outputs)
-        longest = min(self.task.rows // (8 * (outputs + len(self.delays))), max(map(len, self.tracks)) // 4)
+        longest = min(self.task.rows // (8 * (outputs + len(self.delays.paths))), max(map(len, self.tracks)) // 4)
         horizons = {max(min(wanted, longest), least + (longest > least)) for wanted in (5, 16)}
         return [space.model(order, self.direct) for horizon in sorted(horizons) for space in self.subspaces(horizon)]
 
@@ -110,7 +111,7 @@ class _Delayed:
         model = noise_run.dynamics
         noise = Noise.innovations(model.blocks["gain"], noise_run.errors, noise_run.states)
         focus = "prediction" if run.dynamics.blocks["gain"].any() else "simulation"
-        settings = {"states": model.states, "delays": list(self.delays), "focus": focus}
+        settings = {"states": model.states, **self.delays.settings(self.task.columns.inputs), "focus": focus}
         size = model.states * (model.inputs + model.outputs) + model.outputs * int(self.direct.sum())
         fitted = assemble(self.task, StateSpace.name, settings, model.plant, self.stage, noise)
 
@@ -179,7 +180,9 @@ class StateSpace(Family):
         orders = (
             [self.states] if self.states else [n for n in _ORDERS if n == 1 or 8 * n * signals <= task.measurements]
         )
-        first, *others = (_Delayed(task, delays) for delays in delay_choices(likeliest_lags(task, given), given))
+        choices = LagScan(task, given).delay_choices()
+        # Separate paths come first, or the orders would climb to make up for their dead time.
+        first, *others = (_Delayed(task, delays) for delays in sorted(choices, key=lambda delays: not delays.later))
         fits = self._sweep(first, orders)
         for view in others if fits else ():
             # Shorter delays are tried where they could win: at the best order so far, and a little above it.
@@ -226,7 +229,7 @@ class StateSpace(Family):
     def refine(self, fit: Fit, task: Task) -> Fit:
         task.report(f"{self.name}: all rows")
         predicting = (self.focus or fit.model.settings["focus"]) == "prediction"
-        view = _Delayed(task, tuple(fit.model.settings["delays"]))
+        view = _Delayed(task, Delays.of(fit.model))
         run = view.resumed(fit.model, predicting).advanced(40, 2e-4)
         if not math.isfinite(run.error):
             raise ComputationError("The state-space model diverged on the whole record. Try focus='prediction'.")

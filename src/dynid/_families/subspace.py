@@ -67,7 +67,7 @@ def subspaces(tracks: Sequence[Track], horizon: int, lead: int) -> list[Subspace
         future[..., inputs:].reshape(len(now), -1),
     ]
     edges = np.cumsum([0, *(block.shape[1] for block in blocks)])
-    factor = triangular(np.hstack(blocks))
+    factor = triangular(*blocks)
     if len(now) <= edges[3]:
         return []
     # Dropping the first row and column of the factor removes the means.

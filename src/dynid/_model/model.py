@@ -86,6 +86,10 @@ class Model(Parts):
             warmup = whole_number(warmup, "The warm-up", 0)
             if warmup and initial is not None:
                 raise InputError("Give a warm-up or an initial state, not both.")
+        if every and self.dt and not np.isclose(every, self.dt, rtol=5e-3, atol=0):
+            raise InputError(
+                f"A discrete-time model steps by {self.dt:.6g}, not {every:g}. Leave out --every (every=)."
+            )
         record, experiments = self.columns.arrange(self.columns.schedule(data, times, until, every))
         # Experiments take their own fitted starts only if they are as many as in training.
         paired = len(experiments) == len(self.starts)
@@ -95,7 +99,11 @@ class Model(Parts):
             rows = 0 if initial is not None else self._warmup(experiment, track, warmup)
             if rows:
                 outputs.append(run_after_warmup(self.dynamics, self.noise, track, rows))
-                starts.append(f"estimated from the first {rows} rows")
+                ends = warmup is None and rows == forecast_origin(track)
+                starts.append(
+                    f"estimated from the first {rows} rows"
+                    + ", where the outputs end; only the rows after them are a forecast" * ends
+                )
             else:
                 x, start = self._start(track, initial, self.starts[index if paired else 0])
                 outputs.append(roll(self.dynamics, x, track.drive)[1][track.rows])
@@ -112,6 +120,8 @@ class Model(Parts):
         horizon = whole_number(horizon, "The horizon", 1)
         warmup = None if warmup is None else whole_number(warmup, "The warm-up", 1)
         record, experiments = self.columns.arrange(data)
+        if max(horizon, warmup or 0) >= (longest := max(map(len, experiments))) > 1:
+            raise InputError(f"The horizon and the warm-up must be shorter than the record ({longest} rows).")
         outputs, skipped = [], []
         for experiment in experiments:
             track = self._measured_track(experiment)
@@ -279,7 +289,7 @@ def _checked(run: Run, experiments: list[Experiment], standardised: list[Floats]
         if len(rows):
             row, time = int(rows[0]), float(experiment.time[rows[0]])
             raise DivergenceError(
-                f"The run diverged at time {time:.6g} (row {row + 1} of {experiment.name}), where "
+                f"The run diverged at time {time:.12g} (row {row + 1} of {experiment.name}), where "
                 f"'{run.names[columns[0]]}' left every plausible range. The model is unstable there: stay nearer the "
                 "training data, or predict a few steps ahead instead.",
                 before + row,

@@ -11,6 +11,7 @@ from dynid._data.read import read_for_model
 from dynid._errors import InputError
 
 MAX_GENERATED_ROWS = 10_000_000
+_LARGEST = 1e100
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Columns:
     dt: float
     span: tuple[float, float]
     """The first and last time of the first experiment."""
+    overrides_time: bool
 
     @classmethod
     def of(cls, data: Data) -> Self:
@@ -35,6 +37,7 @@ class Columns:
             data.experiment_name,
             data.dt or 1.0,
             (first, last),
+            data.overrides_time,
         )
 
     def arrange(self, source: Any) -> tuple[Data, list[Experiment]]:
@@ -47,6 +50,7 @@ class Columns:
                 time_name=self.time,
                 dt=self.dt,
                 experiment_name=self.experiment,
+                overrides_time=self.overrides_time,
             )
         if not source.has_clock and self.dt != 1:
             runs = source.experiments
@@ -58,6 +62,11 @@ class Columns:
         for column, name in enumerate(self.inputs + self.outputs):
             if name in source:
                 table[:, column] = source[name]
+                if len(huge := np.flatnonzero(np.abs(table[:, column]) > _LARGEST)):
+                    raise InputError(
+                        f"'{name}' is {table[huge[0], column]:g} in row {huge[0] + 1}, which is too large to be a "
+                        f"measurement. Correct that cell or leave it empty."
+                    )
         parts = np.split(table, np.cumsum([len(run) for run in source.experiments])[:-1])
         experiments = []
         for run, part in zip(source.experiments, parts, strict=True):
@@ -91,6 +100,7 @@ class Columns:
             step = (record.dt or self.dt) if every is None else every
             later = _steps(run.time[-1], max(until, run.time[-1]), step)[1:]
             inputs, outputs = self._blanks(len(later))
+            inputs[:] = run.inputs[-1]
             columns = zip((run.time, run.inputs, run.outputs), (later, inputs, outputs), strict=True)
             extended.append(Experiment(label.name, *map(np.concatenate, columns)))
         return self._record(extended)

@@ -115,14 +115,8 @@ def _family(model: Any) -> Family:
 
 
 def _families(model: Any, start: Model | None, data: Data) -> list[Family]:
-    chosen = (
-        FAMILIES
-        if model is None or model == "auto"
-        else model
-        if isinstance(model, list | tuple) and model
-        else [model]
-    )
-    families = [_family(entry) for entry in chosen]
+    listed = model if isinstance(model, list | tuple) and model else [model]
+    families = [_family(entry) for entry in (FAMILIES if model is None or model == "auto" else listed)]
     if start is None:
         return families
     if not isinstance(start, Model):
@@ -147,13 +141,13 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task,
         notes += (f"Long gaps in the inputs split the record into {len(experiments)} experiments.",)
     if missing := sum(int(np.isnan(run.inputs).sum()) for run in experiments):
         notes += (f"{missing} missing input values were bridged by the {hold} hold.",)
+    if given[0].inputs.size and (skips := sum(int((np.diff(run.time) > 1.5 * columns.dt).sum()) for run in given)):
+        notes += (f"At {skips} longer steps in time, the inputs were continued by the {hold} hold.",)
     inputs = start.stage.inputs if start else Scaling.of(np.concatenate([run.inputs for run in given]))
     outputs = start.stage.outputs if start else Scaling.of(np.concatenate([run.outputs for run in given]))
     if experiments and (rested := at_rest_before(experiments, columns.dt, outputs)):
-        experiments, notes = (
-            rested,
-            (*notes, "The input steps right at the start, so the plant is taken to be at rest before it."),
-        )
+        experiments = rested
+        notes += ("The input steps right at the start, so the plant is taken to be at rest before it.",)
     judge = judge_on(experiments, outputs, held_out=False)
     if judge is None:
         raise InputError(

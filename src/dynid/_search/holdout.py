@@ -11,6 +11,7 @@ from dynid._families.judge import Judge
 PARTS = 4
 """One of this many parts of a record is held out."""
 _MIN_ROWS = 40
+_SETTLED = 0.15
 _MAX_WARMUP = 2000
 
 
@@ -24,7 +25,7 @@ def judge_on(experiments: Sequence[Experiment], units: Scaling, *, held_out: boo
     for run in experiments:
         measured = _measured_rows(run)
         if len(measured) > 1:
-            count = min(max(50, len(measured) // 20), max(len(measured) // 4, 1), _MAX_WARMUP)
+            count = min(max(50, len(measured) // 20), max(len(measured) // 4, min(len(measured) // 2, 4)), _MAX_WARMUP)
             runs.append(run.rows(0, measured[-1] + 1))
             warmups.append(int(measured[count - 1]) + 1)
     return Judge(runs, warmups, units, held_out) if runs else None
@@ -56,6 +57,9 @@ def hold_out(
             blocks.append(run.rows(int(before[0]) if len(before) else first, last))
             warmups.append(first - int(before[0]) if len(before) else int(rows[min(len(rows) // 4, 50)]) - first)
         judge = Judge(blocks, warmups, outputs) if blocks else None
+        # A response that has settled tests nothing: any model that stays put would pass.
+        if judge and part == PARTS - 1 and judge.baseline(None) < _SETTLED:
+            return None
     if judge is None or any(np.isnan(run.inputs).all(axis=0).any() for run in [*train, *judge.experiments]):
         return None
     signals = np.concatenate([np.hstack([inputs.standardise(r.inputs), outputs.standardise(r.outputs)]) for r in train])

@@ -15,11 +15,11 @@ from dynid._types import Floats
 _BLOCK = 8192
 
 
-def triangular(table: Floats) -> Floats:
-    """The R of a QR factorisation. Any regression among the columns of `table` has the same answer on it."""
-    factor = table[:0]
-    for start in range(0, len(table), _BLOCK):
-        factor = gram_root(np.vstack([factor, table[start : start + _BLOCK]])).T
+def triangular(*columns: Floats) -> Floats:
+    """The R of a QR factorisation of `columns` side by side. A regression among them has the same answer on it."""
+    factor: Floats = np.hstack([part[:0] for part in columns])
+    for start in range(0, len(columns[0]), _BLOCK):
+        factor = gram_root(np.vstack([factor, np.hstack([part[start : start + _BLOCK] for part in columns])])).T
     return factor
 
 
