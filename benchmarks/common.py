@@ -26,7 +26,7 @@ class Row:
 
     def __str__(self):
         target = "" if self.target is None else f"{'≥' if self.at_least else '≤'} {self.target:.3g}"
-        value = f"{self.value:.4g}" if self.value >= 0.1 else f"{self.value:.2g}"
+        value = f"{self.value:,.0f}" if self.value >= 100 else f"{self.value:.{4 if self.value >= 0.1 else 2}g}"
         return f"| {self.case} | {self.measure} | {value} | {target}{' MISSED' * self.missed} | {self.remark} |"
 
 

@@ -29,7 +29,9 @@ from dynid._search.rehearsal import refit
 from dynid._search.result import Result
 
 _CROSS_VALIDATED = 3000
-"""Up to this many measurements, each part of a record can be held out in turn."""
+"""Up to this many rows, and twice as many measured values, each part of a record can be held out in turn."""
+_NONLINEAR_MARGIN = 1.1
+"""A nonlinear model is the riskier one off the record, so it must beat a linear one by this factor."""
 _SOLVED = 1e-5
 """A held-out error below which no costlier family is tried."""
 
@@ -96,6 +98,11 @@ def fit(
 def _winner(fits: list[Fit], judge: Judge, horizon: int | None) -> Fit:
     """The judge's choice, except that a system without inputs gets an ODE unless another model is clearly better."""
     best = judge.best(fits)
+    if all(fit.rivals for fit in fits):
+        # Each has been through all parts of the record, which tells more than the last part alone.
+        best = min(
+            fits, key=lambda fit: fit.rivals[0][1] * (1.0 if fit.model.dynamics.linear else _NONLINEAR_MARGIN**2)
+        )
     for fit in fits:
         if (
             fit.model.dt is None
@@ -167,7 +174,7 @@ def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
             )
         return dataclasses.replace(whole, judge=judge), "validation"
     if split := hold_out(whole.experiments, whole.inputs, whole.outputs):
-        parts = range(PARTS - 1 if whole.measurements <= _CROSS_VALIDATED else 0)
+        parts = range(PARTS - 1 if whole.rows <= _CROSS_VALIDATED and whole.measurements <= 2 * _CROSS_VALIDATED else 0)
         others = filter(None, (hold_out(whole.experiments, whole.inputs, whole.outputs, part) for part in parts))
         rotations = [dataclasses.replace(whole, experiments=rows, judge=judge) for rows, judge in others]
         return dataclasses.replace(whole, experiments=split[0], judge=split[1], rotations=rotations), "held-out"
