@@ -43,8 +43,8 @@ def test_fit_save_simulate_predict_compare(cli):
     assert fitted["states"] == {"hidden1": "arbitrary", "hidden2": "arbitrary"}
     said = cli("simulate m.dynid test.csv --warmup 20 --out run.csv").err
     assert "first 20 rows" in said and "free-run RMSE" in said
-    written = pd.read_csv("run.csv", float_precision="round_trip")
-    assert list(written) == ["t", "y"]
+    assert list(pd.read_csv("run.csv")) == ["t", "y"]
+    written = dynid.read("run.csv", outputs="y")
     np.testing.assert_array_equal(written["y"], dynid.load("m.dynid").simulate("test.csv", warmup=20)["y"])
     predicted = cli("predict m.dynid test.csv --horizon 4")
     assert (len(predicted.out.splitlines()), "4-step RMSE" in predicted.err) == (201, True)

@@ -66,6 +66,12 @@ def test_a_record_too_short_to_hold_rows_out_says_so():
     assert (result.scored_on, result.verdict) == ("training", "weak")
 
 
+def test_a_model_that_memorises_a_few_measurements_does_not_win():
+    data = driven(300, noise=0.02)
+    result = dynid.fit(changed(data, y=np.where(np.arange(300) % 10, np.nan, data["y"])))
+    assert result.model.simulate(driven(seed=1)).score.relative < 0.1
+
+
 def test_the_progress_bar_goes_to_standard_error(capsys, monkeypatch):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")

@@ -105,7 +105,9 @@ class Judge:
             squares = self.residuals(fit.model, horizon).ravel() ** 2
             squares = squares[~np.isnan(squares)]
             blocks = np.array([part.mean() for part in np.array_split(squares, min(_BLOCKS, len(squares)))])
-            charge = 1.0 if self.held_out else math.exp(min(math.log(len(squares)) * fit.size / len(squares), 50))
+            # Per value left over, so that a model large enough to pass through every point cannot win by doing so.
+            spare = max(len(squares) - fit.size, 1)
+            charge = 1.0 if self.held_out else math.exp(min(math.log(len(squares)) * fit.size / spare, 200))
             fit.errors[self, horizon] = charge * (blocks + EXACT**2)
         return fit.errors[self, horizon]
 
