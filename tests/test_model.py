@@ -96,6 +96,11 @@ def test_frames_and_several_experiments(model):
     np.testing.assert_allclose(frame["y"][200:], model.simulate(second.to_frame())["y"])
 
 
+def test_compare_scores_a_record_without_times_as_simulate_does(models):
+    bare = dynid.Data({"y": TEST["y"]}, {"u": TEST["u"]})
+    assert dynid.compare([models["arx"]], bare, warmup=20) == [models["arx"].simulate(TEST, warmup=20).score]
+
+
 def test_jitter_counts_as_even_sampling(models):
     jittered = changed(TEST, time=TEST.time + np.random.default_rng(0).uniform(-0.04, 0.04, 200))
     np.testing.assert_array_equal(models["arx"].simulate(jittered)["y"], models["arx"].simulate(TEST)["y"])

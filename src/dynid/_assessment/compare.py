@@ -16,17 +16,18 @@ def compare(
 
     The runs are free unless a `horizon` is given. The default `warmup` is the longest that any model asks for.
     """
+    arranged = [model.columns.arrange(data) for model in models]
     if warmup is None:
-        runs = [(model, run) for model in models for run in model.columns.arrange(data)[1]]
+        runs = [(model, run) for model, (_, experiments) in zip(models, arranged, strict=True) for run in experiments]
         longest = max((default_warmup(model, model.stage.track(run)) for model, run in runs), default=0)
         warmup = min([longest, *(len(run) - 1 for _, run in runs)])
     scores: list[Score | DivergenceError] = []
-    for model in models:
+    for model, (record, _) in zip(models, arranged, strict=True):
         try:
             run = (
-                model.simulate(data, warmup=warmup)
+                model.simulate(record, warmup=warmup)
                 if horizon is None
-                else model.predict(data, horizon=horizon, warmup=warmup or None)
+                else model.predict(record, horizon=horizon, warmup=warmup or None)
             )
         except DivergenceError as error:
             scores.append(error)

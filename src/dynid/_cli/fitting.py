@@ -64,14 +64,7 @@ def fit(
         and not is_model(save)
     ):
         raise InputError(f"'{save}' is a data file, and --save would overwrite it. Choose another path.")
-    columns: dict[str, Any] = {
-        "inputs": inputs or [],
-        "outputs": outputs,
-        "time": time,
-        "dt": dt,
-        "experiment": experiment,
-    }
-    data = dynid.read(files, **columns)
+    data = dynid.read(files, inputs=inputs or [], outputs=outputs, time=time, dt=dt, experiment=experiment)
     sizes = {
         "states": states
         and (

@@ -20,6 +20,11 @@ _JITTER = 0.4
 _CLOCK_TOLERANCE = 0.005
 
 
+def measured_rows(outputs: Floats) -> Integers:
+    """The rows on which any output was measured."""
+    return np.flatnonzero(~np.isnan(outputs).all(axis=1))
+
+
 @dataclass(frozen=True, eq=False)
 class Track:
     """A standardised record with one row for each step of a model.

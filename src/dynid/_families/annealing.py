@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from dynid._dynamics.stage import measured_rows
 from dynid._solvers.evidence import correlation_time, curvature
 from dynid._solvers.loop import Solution, Status, solve
 from dynid._solvers.trajectory import Trajectory
@@ -53,7 +54,7 @@ class Attempt:
         """Whether the trajectory's errors are uncorrelated, as pure measurement noise would be."""
         errors = self.problem.residuals(self.solution.point)[0] - self.problem.measured
         errors = errors.reshape(-1, errors.shape[-1])
-        return correlation_time(errors[~np.isnan(errors).all(axis=1)]) < 1.5
+        return correlation_time(errors[measured_rows(errors)]) < 1.5
 
     @property
     def misfit(self) -> float:

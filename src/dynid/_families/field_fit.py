@@ -12,6 +12,7 @@ from dynid._dynamics.interface import over_rows
 from dynid._dynamics.kernels import advance_each
 from dynid._dynamics.network import random_layer
 from dynid._dynamics.noise import Noise
+from dynid._dynamics.scaling import Scaling
 from dynid._errors import InputError
 from dynid._families.annealing import Attempt
 from dynid._families.field_record import FieldRecord
@@ -223,6 +224,6 @@ def _with_feature_units(field: NeuralField, x: Floats, u: Floats) -> tuple[Neura
     for feature, column in zip(field.features, values.T, strict=True):
         if not np.isfinite(column).all():
             raise InputError(f"The feature '{feature}' is not finite along the record. Change it or leave it out.")
-    units = np.array([values.mean(axis=0), np.where(values.std(axis=0) > 0, values.std(axis=0), 1.0)])
-    values[:] = (values - units[0]) / units[1]
-    return dataclasses.replace(field, feature_units=units), arguments
+    units = Scaling.of(values)
+    values[:] = units.standardise(values)
+    return dataclasses.replace(field, feature_units=np.array([units.offset, units.scale])), arguments

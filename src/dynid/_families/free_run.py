@@ -107,10 +107,6 @@ class FreeRun:
         return self.problem.dynamics.with_theta(self.solution.point.theta).resized(*self.size)
 
     @property
-    def starts(self) -> Floats:
-        return self.solution.point.states[:, : self.size[0]]
-
-    @property
     def states(self) -> Floats:
         return self.problem.run(self.solution.point)[0][:, : self.size[0]]
 

@@ -73,10 +73,14 @@ class Guess:
     chain: dict[int, tuple[int, float]]
 
 
-def _novelty(candidate: Floats, known: Floats) -> float:
-    """The share of `candidate` that is not a linear function of `known`."""
+def _unexplained(candidate: Floats, known: Floats) -> Floats:
+    """The part of `candidate` that is not a linear function of `known`."""
     regressors = np.column_stack([known, np.ones(len(known))])
-    return float((candidate - regressors @ least_squares(regressors, candidate)).std() / (candidate.std() + 1e-12))
+    return candidate - regressors @ least_squares(regressors, candidate)
+
+
+def _novelty(candidate: Floats, known: Floats) -> float:
+    return float(_unexplained(candidate, known).std() / (candidate.std() + 1e-12))
 
 
 def derivative_guess(curves: Sequence[Curves], inputs: Floats, states: int) -> Guess:
@@ -109,9 +113,7 @@ def memory_guess(curves: Sequence[Curves], inputs: Floats, states: int, random: 
             _low_pass(part, (c.knots[1] - c.knots[0]) / lag)
             for c, part in zip(curves, np.split(signals, edges), strict=True)
         ]
-        new = max(np.concatenate(lagged).T, key=lambda column: _novelty(column, known))
-        regressors = np.column_stack([known, np.ones(len(known))])
-        new = new - regressors @ least_squares(regressors, new)
+        new = _unexplained(max(np.concatenate(lagged).T, key=lambda column: _novelty(column, known)), known)
         parts = np.split(new / (new.std() + 1e-9), edges)
         curves = [Curves(c.knots, np.column_stack([c.values, part])) for c, part in zip(curves, parts, strict=True)]
     return Guess(curves, {})

@@ -142,11 +142,11 @@ class Regressors:
 
     @classmethod
     def of(cls, tracks: Sequence[Track], lags: int, lead: int) -> Self:
-        usable = [(track, max(lags, lead)) for track in tracks]
-        x = np.concatenate([past(track.outputs, lags)[first:] for track, first in usable])
-        drive = np.concatenate([track.drive[first:] for track, first in usable])
-        targets = np.concatenate([track.outputs[first:] for track, first in usable])
-        guessed = np.concatenate([track.unknown[first:].any(axis=1) for track, first in usable])
+        first = max(lags, lead)
+        x = np.concatenate([past(track.outputs, lags)[first:] for track in tracks])
+        drive = np.concatenate([track.drive[first:] for track in tracks])
+        targets = np.concatenate([track.outputs[first:] for track in tracks])
+        guessed = np.concatenate([track.unknown[first:].any(axis=1) for track in tracks])
         complete = ~(np.isnan(x).any(axis=1) | np.isnan(targets).any(axis=1) | guessed)
         size = x.shape[1] + drive.shape[1] + 1
         if len(x) <= size:
@@ -158,5 +158,5 @@ class Regressors:
             return cls(x, drive, targets, True)
         if complete.sum() > max(len(x) // 4, 5 * size):
             return cls(x[complete], drive[complete], targets[complete], True)
-        x = np.concatenate([past(filled(track.outputs), lags)[first:] for track, first in usable])
-        return cls(x, drive, np.concatenate([filled(track.outputs)[first:] for track, first in usable]), False)
+        x = np.concatenate([past(filled(track.outputs), lags)[first:] for track in tracks])
+        return cls(x, drive, np.concatenate([filled(track.outputs)[first:] for track in tracks]), False)

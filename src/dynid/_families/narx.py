@@ -10,6 +10,7 @@ import numpy as np
 
 from dynid._dynamics.lagged import Lagged, Polynomial
 from dynid._errors import InputError
+from dynid._families.arx import equation_noise
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, with_starts
 from dynid._families.judge import Fit
@@ -37,17 +38,17 @@ class _Design:
     degree: int = 0
     terms: int = 0
 
-    def one_step(self, record: LaggedRecord, *, feedback: bool, iterations: int) -> Lagged:
+    def start(self, record: LaggedRecord) -> Lagged:
         if self.degree:
             return record.polynomial(self.degree, self.terms)
-        start = record.network(
-            self.width, record.task.random(record.lags.lags, self.attempt), whitened=self.attempt == 0
-        )
-        return record.one_step(start, iterations, feedback=feedback)[0]
+        random = record.task.random(record.lags.lags, self.attempt)
+        return record.network(self.width, random, whitened=self.attempt == 0)
 
     def free_run(self, record: LaggedRecord) -> FreeRun:
         """Begin at the one-step fit or, if that runs badly, at the linear model. The last network always does."""
-        start = self.one_step(record, feedback=False, iterations=0 if self.attempt else 16)
+        start = self.start(record)
+        if self.width and not self.attempt:
+            start = record.one_step(start, 16, feedback=False)[0]
         run = record.free_run(start)
         if self.degree and not run.error < 2 * record.linear.error:
             return record.free_run(start.with_blocks(**record.linear.dynamics.blocks, products=np.zeros(())))
@@ -146,11 +147,13 @@ class NARX(Family):
         else:
             run = record.free_run(start).advanced(40, 1e-3)
             dynamics, solution = run.dynamics, run.solution
-        fits = [_fit(record, dynamics, solution, focus, share) for share in (0.03, 0.1, 0.3, 0.6, 1.0)]
-        errors = [_one_step_error(fit.model, task) for fit in fits]
+        fit, one_step = _fit(record, dynamics, solution, focus), record.errors(dynamics)
+        noises = (equation_noise(dynamics, one_step, record.table.x, share) for share in (0.03, 0.1, 0.3, 0.6, 1.0))
+        models = [fit.model.replace(noise=noise) for noise in noises]
+        errors = [_one_step_error(model, task) for model in models]
         # A filter that trusts single samples less gives a free run a steadier start.
-        fit = next(fit for fit, error in zip(fits, errors, strict=True) if error <= 1.1 * min(errors))
-        return with_starts(fit, task)
+        model = next(model for model, error in zip(models, errors, strict=True) if error <= 1.1 * min(errors))
+        return with_starts(dataclasses.replace(fit, model=model), task)
 
     def _designs(self) -> list[_Design]:
         designs = []
@@ -187,13 +190,7 @@ class NARX(Family):
         for record in records:
             record.task.report(f"{self.name}: one-step fits with {record.lags.lags} lags")
             for design in self._designs():
-                fits.append(
-                    _fit(
-                        record,
-                        *record.one_step(design.one_step(record, feedback=True, iterations=0), 48),
-                        "prediction",
-                    )
-                )
+                fits.append(_fit(record, *record.one_step(design.start(record), 48), "prediction"))
         return fits
 
     def _widened(self, best: _Candidate) -> list[Fit]:
@@ -205,12 +202,13 @@ class NARX(Family):
         return [_Candidate.of(best.record, design, design.free_run(best.record), 40).fit]
 
 
-def _fit(record: LaggedRecord, dynamics: Lagged, solution: Solution, focus: str, share: float | None = None) -> Fit:
+def _fit(record: LaggedRecord, dynamics: Lagged, solution: Solution, focus: str) -> Fit:
     shape = {"kind": "mlp", "width": dynamics.width}
     if isinstance(dynamics, Polynomial):
         degree = (dynamics.factors < dynamics.states + dynamics.inputs).sum(axis=1).max()
         shape = {"kind": "polynomial", "degree": max(int(degree), 2)}
-    noise = record.noise(dynamics, share or (1.0 if focus == "prediction" else _SENSOR_SHARE))
+    share = 1.0 if focus == "prediction" else _SENSOR_SHARE
+    noise = equation_noise(dynamics, record.errors(dynamics), record.table.x, share)
     model = assemble(
         record.task,
         NARX.name,

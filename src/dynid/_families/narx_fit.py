@@ -11,9 +11,8 @@ import numpy as np
 from dynid._dynamics.kernels import respond_each
 from dynid._dynamics.lagged import Lagged, Polynomial
 from dynid._dynamics.network import random_layer
-from dynid._dynamics.noise import Noise
 from dynid._dynamics.stage import InputStage, Track
-from dynid._families.arx import equation_noise, lagged_run, regress, stabilised
+from dynid._families.arx import lagged_run, regress, stabilised
 from dynid._families.family import Task
 from dynid._families.free_run import FreeRun
 from dynid._families.lags import Lags, Regressors
@@ -134,11 +133,10 @@ class LaggedRecord:
     def free_run(self, start: Lagged) -> FreeRun:
         return lagged_run(stabilised(start), self.tracks, self.stage.lead, **_priors(start))
 
-    def noise(self, dynamics: Lagged, share: float) -> Noise:
+    def errors(self, dynamics: Lagged) -> Floats:
+        """The one-step errors."""
         common = dynamics.resized(*dynamics.common_size)
-        return equation_noise(
-            dynamics, self.table.targets - respond_each(common, *self._padded(common)), self.table.x, share
-        )
+        return self.table.targets - respond_each(common, *self._padded(common))
 
     def _padded(self, common: Lagged) -> tuple[Floats, Floats]:
         parts = (self.table.x, common.states), (self.table.drive, common.inputs)

@@ -107,7 +107,7 @@ class NeuralODE(Family):
         return _grow(counts, task, lambda states: self._best_of_size(task, record, states, task.judge)).fit
 
     def worth_trying(self, task: Task) -> bool:
-        """For an evenly sampled driven plant the discrete families do about as well, in a fraction of the time."""
+        """On a driven plant it takes many times longer than the discrete families, though it can be more accurate."""
         return not task.columns.inputs
 
     def refine(self, fit: Fit, task: Task) -> Fit:

@@ -15,7 +15,7 @@ import numpy as np
 from dynid._dynamics.interface import Array, Dynamics
 from dynid._dynamics.kernels import advance_each, padded
 from dynid._dynamics.noise import Noise, gram_root
-from dynid._dynamics.stage import Track
+from dynid._dynamics.stage import Track, measured_rows
 from dynid._types import Floats
 
 _CHUNK = 64
@@ -116,7 +116,7 @@ def _first_guess(dynamics: Dynamics, noise: Noise, track: Track) -> tuple[Floats
         return centre, 3 * root
     # A nonlinear field is only valid near its data: start from the anchor whose free run fits the first rows best.
     x, errors = anchors, np.zeros(len(anchors))
-    seen = np.flatnonzero(~np.isnan(track.outputs).all(axis=1))
+    seen = measured_rows(track.outputs)
     elapsed = np.cumsum(track.drive[:, -1])
     last = max(seen[:_GUESS_ROWS].max(initial=0), np.searchsorted(elapsed, 1.0))
     for drive, y in zip(track.drive[: last + 1], track.outputs, strict=False):
@@ -127,7 +127,10 @@ def _first_guess(dynamics: Dynamics, noise: Noise, track: Track) -> tuple[Floats
 
 def smooth(dynamics: Dynamics, noise: Noise, track: Track) -> Estimate:
     """The states given all of the track's measurements. Nonlinear dynamics are relinearised until they settle."""
-    start = _first_guess(dynamics, noise, track)
+    return _smooth_from(dynamics, noise, track, _first_guess(dynamics, noise, track))
+
+
+def _smooth_from(dynamics: Dynamics, noise: Noise, track: Track, start: tuple[Floats, Floats]) -> Estimate:
     best = _sweep(dynamics, noise, track, start, np.full((len(track), dynamics.states), np.nan), True)
     latest, smallest = best, np.inf
     for _ in range(0 if dynamics.linear else _PASSES):
@@ -146,6 +149,7 @@ def predict_one_step(dynamics: Dynamics, noise: Noise, track: Track, warmup: int
     A nonlinear filter is linearised along the smoothed first `warmup` steps, so that it locks on.
     """
     reference, head = np.full((len(track), dynamics.states), np.nan), track.part(0, max(warmup, 1))
+    start = _first_guess(dynamics, noise, head)
     if dynamics.continuous and not dynamics.linear:
-        reference[: len(head)] = smooth(dynamics, noise, head).states
-    return _sweep(dynamics, noise, track, _first_guess(dynamics, noise, head), reference, False)
+        reference[: len(head)] = _smooth_from(dynamics, noise, head, start).states
+    return _sweep(dynamics, noise, track, start, reference, False)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dynid._dynamics.stage import Track
+from dynid._dynamics.stage import Track, measured_rows
 from dynid._errors import InputError
 from dynid._inference.starts import state_with_outputs, steady_state
 from dynid._model.parts import Parts
@@ -18,7 +18,7 @@ Initial = str | Mapping[str, float]
 
 def default_warmup(parts: Parts, track: Track) -> int:
     """Rows that hold enough measurements to fix the state, but no more than a quarter of those there are."""
-    measured = np.flatnonzero(~np.isnan(track.outputs[track.rows]).all(axis=1))
+    measured = measured_rows(track.outputs[track.rows])
     if not len(measured):
         return 0
     needed = max(-(-parts.dynamics.states // parts.dynamics.outputs), parts.stage.lead)
@@ -31,7 +31,7 @@ def default_warmup(parts: Parts, track: Track) -> int:
 
 def forecast_origin(track: Track) -> int | None:
     """The number of rows up to the last measurement, if the outputs end before the times do."""
-    measured = np.flatnonzero(~np.isnan(track.outputs[track.rows]).all(axis=1))
+    measured = measured_rows(track.outputs[track.rows])
     if len(measured) and len(track.rows) - measured[-1] > np.diff(measured).max(initial=1):
         return int(measured[-1]) + 1
     return None
@@ -79,6 +79,5 @@ def _given(parts: Parts, drive: Floats, values: Mapping[str, float], fitted: Flo
         others = "as if it had been holding there"
     given = parts.state_units.standardise(np.array([values.get(name, np.nan) for name in names], float))
     listed = ", ".join(f"{name} = {value:g}" for name, value in values.items())
-    return np.where(np.isnan(given), fitted, given), f"given ({listed}), {others}" if np.isnan(
-        given
-    ).any() else f"given ({listed})"
+    start = f"given ({listed}), {others}" if np.isnan(given).any() else f"given ({listed})"
+    return np.where(np.isnan(given), fitted, given), start

@@ -55,6 +55,8 @@ class Columns:
         if not source.has_clock and self.dt != 1:
             runs = source.experiments
             source = source.with_experiments(Experiment(r.name, r.time * self.dt, r.inputs, r.outputs) for r in runs)
+            # The record now has the model's clock, and must not be rescaled if it is arranged again.
+            source.has_clock = True
         for name in self.inputs:
             if name not in source:
                 raise InputError(f"The model needs the input '{name}', which the record lacks. Add that column.")

@@ -19,16 +19,16 @@ def check_fittable(data: Data) -> None:
     names = data.input_names + data.output_names
     if len(names) > MAX_SIGNALS:
         raise InputError(f"The record has {len(names)} signals, and a fit takes at most {MAX_SIGNALS}. Choose fewer.")
-    for name in names:
-        values = data[name][~np.isnan(data[name])]
+    columns = {name: data[name] for name in names}
+    measured = {name: column[~np.isnan(column)] for name, column in columns.items()}
+    for name, values in measured.items():
         if not len(values):
             raise InputError(f"The column '{name}' has no values. Fill it in, or leave it out.")
         if name in data.output_names and len(values) < MIN_ROWS:
             raise InputError(
                 f"Too few rows: '{name}' has {len(values)} values, and a fit needs {MIN_ROWS}. Record for longer."
             )
-    for name in names:
-        values = data[name][~np.isnan(data[name])]
+    for name, values in measured.items():
         if np.ptp(values) <= 4 * np.spacing(np.abs(values).max()):
             remedy = (
                 "rows where it varies"

@@ -6,6 +6,7 @@ import numpy as np
 
 from dynid._data.data import Experiment
 from dynid._dynamics.scaling import Scaling
+from dynid._dynamics.stage import measured_rows
 from dynid._families.judge import Judge
 
 PARTS = 4
@@ -15,15 +16,11 @@ _SETTLED = 0.15
 _MAX_WARMUP = 2000
 
 
-def _measured_rows(run: Experiment) -> np.ndarray:
-    return np.flatnonzero(~np.isnan(run.outputs).all(axis=1))
-
-
 def judge_on(experiments: Sequence[Experiment], units: Scaling, *, held_out: bool) -> Judge | None:
     """A judge that warms up on the first rows of each experiment. None if no measured row is left to score."""
     runs, warmups = [], []
     for run in experiments:
-        measured = _measured_rows(run)
+        measured = measured_rows(run.outputs)
         if len(measured) > 1:
             count = min(max(50, len(measured) // 20), max(len(measured) // 4, min(len(measured) // 2, 4)), _MAX_WARMUP)
             runs.append(run.rows(0, measured[-1] + 1))
@@ -45,13 +42,15 @@ def hold_out(
     else:
         train, blocks, warmups = [], [], []
         for run in experiments:
-            measured = _measured_rows(run)
+            measured = measured_rows(run.outputs)
             if len(measured) < _MIN_ROWS:
                 train.append(run)
                 continue
             rows = np.array_split(measured, PARTS)[part]
             first, last = int(rows[0]), int(rows[-1]) + 1
-            train += [piece for piece in (run.rows(0, first), run.rows(last, None)) if len(_measured_rows(piece))]
+            train += [
+                piece for piece in (run.rows(0, first), run.rows(last, None)) if len(measured_rows(piece.outputs))
+            ]
             # The warm-up lies in the rows before, where there are any, so that the whole block is scored.
             before = measured[measured < first][-min(max(128, len(measured) // 10), _MAX_WARMUP) :]
             blocks.append(run.rows(int(before[0]) if len(before) else first, last))
