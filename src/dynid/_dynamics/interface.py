@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from dynid._dynamics.scaling import Scaling
 from dynid._types import Floats
 
 Array = Any
@@ -47,6 +48,8 @@ class Dynamics(ABC):
     theta: Array = None
 
     continuous: ClassVar[bool] = False
+    adaptive: ClassVar[bool] = False
+    """Whether a step takes as many substeps as it needs, so that rows cannot be computed side by side."""
 
     @property
     @abstractmethod
@@ -71,6 +74,15 @@ class Dynamics(ABC):
     def state_outputs(self) -> list[tuple[int, int] | None]:
         """For each state, the (output, lag) that it holds, or None if it is hidden."""
         return [None] * self.states
+
+    @property
+    def units(self) -> Scaling | None:
+        """The user's units of all the states, in a form whose hidden states have any."""
+        return None
+
+    def started(self, x: Array, drive: Array) -> Array:
+        """Rows of first states, with the entries that the model knows beforehand put right."""
+        return x
 
     def derivative(self, x: Array, u: Array) -> Array:
         """The vector field of a continuous-time model."""

@@ -50,10 +50,17 @@ def padded(rows: Array, size: int) -> Array:
     return result
 
 
+def map_rows(function: Callable[[Dynamics, Array, Array], Any], dynamics: Dynamics, x: Array, drive: Array) -> Any:
+    """`function` of each row: side by side, unless every row would then take as many substeps as the slowest."""
+    if not dynamics.adaptive:
+        return over_rows(function, dynamics, x, drive)
+    return fused_scan(dynamics, lambda _, row: (None, function(dynamics, *row)), None, (x, drive))[1]
+
+
 def _batched(
     function: Callable[[Dynamics, Array, Array], Array],
 ) -> Callable[[Dynamics, Floats, Floats], Floats]:
-    kernel = jax.jit(functools.partial(over_rows, function))
+    kernel = jax.jit(functools.partial(map_rows, function))
 
     def run(dynamics: Dynamics, x: Floats, drive: Floats) -> Floats:
         # All blocks are dispatched before any is read, so that XLA works while Python prepares the next.
@@ -120,7 +127,7 @@ def fused_scan(dynamics: Dynamics, row: Callable[[Any, Any], Any], carry: Any, r
     switch is a process-wide flag, which a library must not set, so this marks the call as XLA would have. It cannot
     compile library calls this way, so `row` must hold no matrix product, and large models take the plain scan.
     """
-    if len(dynamics.theta) > FUSED_PARAMETERS:
+    if len(dynamics.theta) > FUSED_PARAMETERS and not dynamics.adaptive:
         return jax.lax.scan(row, carry, rows)
     result = jax.jit(functools.partial(jax.lax.scan, row))(carry, rows)
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")

@@ -64,6 +64,9 @@ class InputStage:
         The unit of a continuous model's time. None for a discrete model.
     taps
         The (input, lag) pairs that a discrete model reads. Before the first row an input keeps its first value.
+    runs
+        If not None, a continuous model reads two more inputs: the time in the user's units, and the place of the
+        experiment among these names (-1 for any other).
     """
 
     inputs: Scaling
@@ -72,6 +75,7 @@ class InputStage:
     time_scale: float | None = None
     taps: Taps = ()
     hold: Hold = "zero"
+    runs: tuple[str, ...] | None = None
 
     @property
     def lead(self) -> int:
@@ -101,7 +105,12 @@ class InputStage:
         ends = np.concatenate([u[1:], u[-1:]]) if self.hold == "linear" else u
         lengths = np.diff(time, append=time[-1])[:, None] / self.time_scale
         unknown[np.setdiff1d(np.arange(len(time)), rows, assume_unique=True)] = False
-        return Track(np.hstack([u, ends, lengths]), outputs, np.pad(unknown, [(0, 0), (0, u.shape[1] + 1)]), rows)
+        if self.runs is not None:
+            run = self.runs.index(experiment.name) if experiment.name in self.runs else -1
+            context = np.column_stack([experiment.time[0] + time, np.full(len(time), run)])
+            u, ends = np.hstack([u, context]), np.hstack([ends, np.concatenate([context[1:], context[-1:]])])
+        drive = np.hstack([u, ends, lengths])
+        return Track(drive, outputs, np.pad(unknown, [(0, 0), (0, drive.shape[1] - unknown.shape[1])]), rows)
 
     def _count_steps(self, experiment: Experiment) -> Floats:
         """The model's steps in each interval of the record."""

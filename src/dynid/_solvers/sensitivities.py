@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dynid._dynamics.interface import Array, Dynamics, over_rows
-from dynid._dynamics.kernels import fused_scan, response_jacobians
+from dynid._dynamics.interface import Array, Dynamics
+from dynid._dynamics.kernels import fused_scan, map_rows, response_jacobians
 from dynid._dynamics.linear import Predictor
 from dynid._types import Floats
 
@@ -28,7 +28,7 @@ def kernel_for(dynamics: Dynamics, complete: bool) -> tuple[Callable[..., Any], 
 @jax.jit
 def _general(dynamics: Dynamics, carried: Array, x: Array, drive: Array, restart: Array) -> Any:
     """Carry the state's sensitivities ``S <- A S + B``."""
-    (by_state, *by_blocks), _ = over_rows(response_jacobians, dynamics, x, drive)
+    (by_state, *by_blocks), _ = map_rows(response_jacobians, dynamics, x, drive)
     direct = jnp.concatenate([jnp.zeros_like(by_state), *by_blocks], axis=2)
     fresh = jnp.eye(*carried.shape)
 

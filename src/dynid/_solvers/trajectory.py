@@ -45,8 +45,8 @@ class Trajectory(Problem):
     ) -> None:
         self.dynamics, self.misfit, self.stride = dynamics, misfit or Misfit(), stride
         self.stiffness, self.start_penalty = stiffness, start_penalty
-        self.drive = np.concatenate([_segments(track.drive, stride, 0.0) for track in tracks])
-        self.measured = np.concatenate([_segments(track.outputs, stride, np.nan) for track in tracks])
+        self.drive = np.concatenate([segments(track.drive, stride, 0.0) for track in tracks])
+        self.measured = np.concatenate([segments(track.outputs, stride, np.nan) for track in tracks])
         ends = np.cumsum([-(-len(track) // stride) for track in tracks])
         self.firsts = np.concatenate([[0], ends[:-1]])
         intervals = self.drive[:, :, -1].sum(axis=1) if dynamics.continuous else np.full(ends[-1], float(stride))
@@ -71,6 +71,14 @@ class Trajectory(Problem):
             gaps[:-1] -= point.states[1:]
             self._last = point, outputs, np.where(self.links > 0, self.links * gaps, 0.0)
         return self._last[1:]
+
+    def rows(self, point: Point) -> tuple[Floats, Floats]:
+        """The states and the outputs on every row of every segment."""
+        dynamics, states = self.dynamics.with_theta(point.theta), [point.states]
+        for row in range(self.stride - 1):
+            states.append(advance_each(dynamics, states[-1], self.drive[:, row])[0])
+        outputs = self.residuals(point)[0]
+        return np.stack(states, axis=1).reshape(-1, dynamics.states), outputs.reshape(-1, dynamics.outputs)
 
     def cost(self, point: Point) -> float:
         outputs, defects = self.residuals(point)
@@ -151,7 +159,8 @@ class Trajectory(Problem):
         return float(2 * self.dynamics.states * np.log(self.stiffness * self.links[self.links > 0]).sum())
 
 
-def _segments(rows: Floats, stride: int, fill: float) -> Floats:
+def segments(rows: Floats, stride: int, fill: float) -> Floats:
+    """`rows` in groups of `stride`, with the last filled up."""
     count = -(-len(rows) // stride)
     filled = np.full((count * stride, rows.shape[1]), fill)
     filled[: len(rows)] = rows

@@ -25,6 +25,9 @@ class Prior:
         False where a parameter is fixed.
     logarithmic
         True where a parameter keeps its sign and is stepped by factors.
+    scale
+        The unit in which a parameter is stepped. A logarithmic one is stepped by factors only while it is larger
+        than this, and can pass through zero.
     penalty, centre
         Adds ``penalty * (theta - centre)**2`` to the cost.
     """
@@ -35,13 +38,18 @@ class Prior:
     logarithmic: Booleans | None = None
     penalty: Floats | None = None
     centre: Floats | float = 0.0
+    scale: Floats | None = None
 
     def cost(self, theta: Floats) -> float:
         return 0.0 if self.penalty is None else float(self.penalty @ (theta - self.centre) ** 2)
 
     def slope(self, theta: Floats) -> Floats | None:
         """The derivative of each parameter by the variable that is stepped, or None if all are 1."""
-        return None if self.logarithmic is None else np.where(self.logarithmic, theta, 1.0)
+        if self.logarithmic is None:
+            return self.scale
+        if self.scale is None:
+            return np.where(self.logarithmic, theta, 1.0)
+        return np.hypot(self.logarithmic * theta, self.scale)
 
     def movable(self, theta: Floats, gradient: Floats) -> Booleans:
         """The free parameters, less those that the gradient presses against a bound."""
@@ -53,9 +61,14 @@ class Prior:
         return movable
 
     def move(self, point: Point, step: Point) -> Point:
-        theta = point.theta + step.theta
+        theta = point.theta + (step.theta if self.scale is None else step.theta * self.scale)
         if self.logarithmic is not None:
-            theta = np.where(self.logarithmic, point.theta * np.exp(step.theta * self.logarithmic), theta)
+            factors = step.theta * self.logarithmic
+            if self.scale is None:
+                scaled = point.theta * np.exp(factors)
+            else:
+                scaled = self.scale * np.sinh(np.arcsinh(point.theta / self.scale) + factors)
+            theta = np.where(self.logarithmic & (factors != 0), scaled, theta)
         if self.lower is not None or self.upper is not None:
             theta = np.clip(theta, self.lower, self.upper)
         return Point(theta, point.states + step.states)
