@@ -39,13 +39,22 @@ def test_a_loaded_model_runs_identically(model, tmp_path):
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["arx", "statespace", "mlp", "polynomial", "neural-ode"])
-def test_every_released_format_still_runs_as_it_did(name):
-    for folder in (FIXTURES / f"format-{version}" for version in range(1, dynid._model.storage.FORMAT_VERSION + 1)):
-        model, record = dynid.load(folder / f"{name}.dynid"), folder / "record.csv"
-        expected = json.loads((folder / "expected.json").read_text())[name]
-        np.testing.assert_allclose(model.simulate(record, initial="fitted")["y"], expected["simulate"], rtol=1e-9)
-        np.testing.assert_allclose(model.predict(record)["y"][20:], expected["predict"][20:], rtol=1e-5)
+@pytest.mark.parametrize("path", sorted(FIXTURES.glob("*/*.dynid")), ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_every_released_format_still_runs_as_it_did(path):
+    model, record = dynid.load(path), path.with_name("record.csv")
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    np.testing.assert_allclose(model.simulate(record, initial="fitted")["y"], expected["simulate"], rtol=1e-9)
+    np.testing.assert_allclose(model.predict(record)["y"][20:], expected["predict"][20:], rtol=1e-5)
+    if "states" in expected:
+        np.testing.assert_allclose(model.estimate_states(record)["y"], expected["states"], rtol=1e-9)
+        assert {name: len(losses) for name, losses in model.history.items()} == expected["history"]
+
+
+def test_every_format_has_fixtures():
+    versions = {
+        json.loads(zipfile.Path(path, "model.json").read_text())["version"] for path in FIXTURES.glob("*/*.dynid")
+    }
+    assert versions == set(range(1, dynid._model.storage.FORMAT_VERSION + 1))
 
 
 def test_truncated_files(path):

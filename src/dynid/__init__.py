@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from dynid._errors import DynidError as DynidError
     from dynid._errors import InputError as InputError
     from dynid._families.arx import ARX as ARX
+    from dynid._families.hidden_physics import HiddenPhysics as HiddenPhysics
     from dynid._families.narx import NARX as NARX
     from dynid._families.neural_ode import NeuralODE as NeuralODE
     from dynid._families.statespace import StateSpace as StateSpace
@@ -33,6 +34,7 @@ _HOMES = {
     "Data": "_data.data",
     "DivergenceError": "_errors",
     "DynidError": "_errors",
+    "HiddenPhysics": "_families.hidden_physics",
     "InputError": "_errors",
     "Model": "_model.model",
     "NARX": "_families.narx",

@@ -18,7 +18,7 @@ def verdict(score: Score | None, baseline: float, unseen: bool, driven: bool) ->
     if share > _USELESS:
         return "unsupported", against
     if not unseen:
-        return "weak", f"{against}, but no rows could be spared to test it; give a validation record"
+        return "weak", f"{against}, but it was fitted to those same rows; to test it, give a validation record"
     if driven and score.horizon is not None:
         return "weak", f"{against}, but its free run is of little use"
     return "good" if share < _GOOD else "weak", against

@@ -11,6 +11,12 @@ import dynid
 from dynid._cli.shared import Json, Seed, check_destination, is_model, print_json, say
 from dynid._errors import InputError
 
+_PYTHON_ONLY = {"optimiser", "extra_loss", "callback"}
+
+
+def _physics(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=f"For hidden-physics: {text}")
+
 
 def fit(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Measurements. Each file is one run.")],
@@ -24,7 +30,9 @@ def fit(
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Choose and score on this record.")
     ] = None,
-    model: Annotated[str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx or neural-ode.")] = "auto",
+    model: Annotated[
+        str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx, neural-ode or hidden-physics.")
+    ] = "auto",
     states: Annotated[
         str | None, typer.Option(metavar="N", help="The number of states, or names such as x,y,z.")
     ] = None,
@@ -35,17 +43,29 @@ def fit(
     delays: Annotated[
         str | None, typer.Option("--delays", "--delay", metavar="N[,N]", help="Input delays in rows.")
     ] = None,
-    kind: Annotated[str | None, typer.Option(metavar="NAME", help="For narx: mlp or polynomial.")] = None,
-    width: Annotated[int | None, typer.Option(metavar="N", help="Tanh units of narx and neural-ode.")] = None,
+    kind: Annotated[str | None, typer.Option(metavar="NAME", help="For narx: mlp, polynomial or linear.")] = None,
+    width: Annotated[int | None, typer.Option(metavar="N", help="The units of a network's layer.")] = None,
     degree: Annotated[int | None, typer.Option(metavar="N", help="The degree of a polynomial narx.")] = None,
     features: Annotated[
         list[str] | None,
-        typer.Option("--feature", metavar="TERM", help="For neural-ode: a candidate term such as x*y. Repeats."),
+        typer.Option("--feature", metavar="TERM", help="For an ODE: a candidate term such as x*y. Repeats."),
     ] = None,
     stiffness: Annotated[
         float | None, typer.Option(help="For neural-ode: measurement noise over process noise.")
     ] = None,
     focus: Annotated[str | None, typer.Option(metavar="NAME", help="For statespace: simulation or prediction.")] = None,
+    epochs: Annotated[str | None, _physics("the epochs of each stage; also for a linear narx.", "N[,N]")] = None,
+    learning_rate: Annotated[str | None, _physics("the rate of each stage; also for a linear narx.", "R[,R]")] = None,
+    batch: Annotated[int | None, typer.Option(metavar="N", help="For a linear narx: rows in a mini-batch.")] = None,
+    alpha: Annotated[str | None, _physics("the weight of each output.", "A[,A]")] = None,
+    depth: Annotated[int | None, _physics("the layers of the dynamics network.", "N")] = None,
+    state_width: Annotated[int | None, _physics("the units of the state network.", "N")] = None,
+    state_depth: Annotated[int | None, _physics("the layers of the state network.", "N")] = None,
+    activation: Annotated[str | None, _physics("tanh, sin, swish or gelu.", "NAME")] = None,
+    points: Annotated[str | None, _physics("the collocation points.", "N|data")] = None,
+    stop_loss: Annotated[float | None, _physics("stop at this total loss.", "LOSS")] = None,
+    scaled: Annotated[bool | None, _physics("make the signals and the time dimensionless.")] = None,
+    polish: Annotated[bool | None, _physics("follow with the trajectory solver.")] = None,
     hold: Annotated[
         Literal["zero", "linear"] | None, typer.Option(help="How inputs move between rows; zero by default.")
     ] = None,
@@ -81,12 +101,28 @@ def fit(
         "features": features or None,
         "stiffness": stiffness,
         "focus": focus,
+        "epochs": epochs and _numbers(epochs, "--epochs"),
+        "learning_rate": learning_rate and _numbers(learning_rate, "--learning-rate", float),
+        "batch": batch,
+        "alpha": alpha and _numbers(alpha, "--alpha", float),
+        "depth": depth,
+        "state_width": state_width,
+        "state_depth": state_depth,
+        "activation": activation,
+        "points": points if points in (None, "data") else _numbers(points, "--points"),
+        "stop_loss": stop_loss,
+        "scaled": scaled,
+        "polish": polish,
     }
+    earlier = dynid.load(start) if start else None
     result = dynid.fit(
         data,
-        _families(model, {name: value for name, value in sizes.items() if value is not None}),
+        _families(
+            earlier.family if earlier and model == "auto" else model,
+            {name: value for name, value in sizes.items() if value is not None},
+        ),
         validation=validation or None,
-        start=dynid.load(start) if start else None,
+        start=earlier,
         hold=hold,
         seed=seed,
         progress=sys.stderr.isatty(),
@@ -103,22 +139,22 @@ def fit(
         say(f"Saved {save}")
 
 
-def _numbers(text: str, option: str) -> int | list[int]:
+def _numbers(text: str, option: str, kind: type = int) -> Any:
     try:
-        numbers = [int(part) for part in text.split(",")]
+        numbers = [kind(part) for part in text.split(",")]
     except ValueError:
-        raise InputError(f"{option} takes whole numbers, not '{text}'.") from None
+        raise InputError(f"{option} takes {'whole ' * (kind is int)}numbers, not '{text}'.") from None
     return numbers[0] if len(numbers) == 1 else numbers
 
 
 def _families(name: str, sizes: dict[str, Any]) -> Any:
     """The named family with these sizes. For auto, every family that has all of them."""
-    from dynid._families.registry import FAMILIES, family_named
+    from dynid._families.registry import AUTOMATIC, family_named
 
     if name == "auto" and not sizes:
         return None
-    candidates = list(FAMILIES.values()) if name == "auto" else [family_named(name)]
-    fields = {family: {field.name for field in dataclasses.fields(family)} for family in candidates}
+    candidates = list(AUTOMATIC) if name == "auto" else [family_named(name)]
+    fields = {family: {field.name for field in dataclasses.fields(family)} - _PYTHON_ONLY for family in candidates}
     families = [family for family in candidates if set(sizes) <= fields[family]]
     if isinstance(sizes.get("states"), list):
         families = [family for family in families if family is dynid.NeuralODE] or families

@@ -51,8 +51,9 @@ def _configure_jax() -> None:
     """Settings that a library must leave alone, but a program may choose for its own process."""
     from platformdirs import user_cache_path
 
-    # The fits are sequential, and a GPU would only slow them.
-    os.environ.setdefault("JAX_PLATFORMS", "cpu")
+    # The other fits are sequential, and a GPU would only slow them.
+    if not {"hidden-physics", "--model=hidden-physics", "reproduce"} & set(sys.argv):
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     cache = user_cache_path("dynid") / "compiled"
     with contextlib.suppress(OSError):

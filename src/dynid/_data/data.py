@@ -221,6 +221,14 @@ class Data:
         result.experiments, result._stamps, result.source_order = tuple(experiments), None, None
         return result
 
+    def with_outputs(self, names: Sequence[str]) -> "Data":
+        """The record with only these of its outputs."""
+        columns = [self.output_names.index(name) for name in names]
+        result = copy.copy(self)
+        result.output_names = tuple(names)
+        result.experiments = _frozen([replace(run, outputs=run.outputs[:, columns]) for run in self.experiments])
+        return result
+
     def between(self, start: float | None = None, stop: float | None = None) -> "Data":
         """The rows of each experiment with ``start <= time <= stop``. None leaves that end open."""
         try:

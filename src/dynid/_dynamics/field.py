@@ -58,7 +58,7 @@ class NeuralField(Dynamics):
         return network(self.blocks, self.arguments(x, u))
 
     def respond(self, x: Array, drive: Array) -> Array:
-        blocks = self.blocks
+        blocked = self.with_theta(self.blocks)
         # The inner jit lets the four stages share one trace, and tracing is most of a small fit's time.
-        field: Callable[[Array, Array], Array] = jax.jit(lambda x, u: network(blocks, self.arguments(x, u)))
+        field: Callable[[Array, Array], Array] = jax.jit(lambda x, u: blocked.derivative(x, u))
         return runge_kutta(field, x, drive)

@@ -120,7 +120,7 @@ def fused_scan(dynamics: Dynamics, row: Callable[[Any, Any], Any], carry: Any, r
     switch is a process-wide flag, which a library must not set, so this marks the call as XLA would have. It cannot
     compile library calls this way, so `row` must hold no matrix product, and large models take the plain scan.
     """
-    if len(dynamics.theta) > FUSED_PARAMETERS:
+    if max(np.size(array) for array in jax.tree.leaves(dynamics)) > FUSED_PARAMETERS:
         return jax.lax.scan(row, carry, rows)
     result = jax.jit(functools.partial(jax.lax.scan, row))(carry, rows)
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")

@@ -9,7 +9,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from dynid._data.data import Experiment
+from dynid._data.data import Data, Experiment
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import Hold, InputStage
 from dynid._errors import InputError
@@ -32,6 +32,8 @@ class Task:
     report: Callable[[str], None] = lambda _: None
     rotations: Sequence["Task"] = ()
     """For a short record, the same task with other parts held out."""
+    held_out: "Task | None" = None
+    """For a family that is fitted to all rows at once, the task with some held out, to choose its sizes on."""
 
     @property
     def rows(self) -> int:
@@ -107,6 +109,15 @@ class Family(ABC):
     """A kind of model, with the sizes that the user has fixed. Sizes left as None are chosen from the data."""
 
     name: ClassVar[str]
+
+    @property
+    def holds_out(self) -> bool:
+        """Whether it is searched on a part of the rows and then refined on all. If not, it is fitted once, to all."""
+        return True
+
+    def prepared(self, data: Data) -> tuple[Self, Data]:
+        """The family and the record as they are to be fitted, when no other family competes."""
+        return self, data
 
     def worth_trying(self, task: Task) -> bool:
         """Whether the automatic choice should spend time on this family when another has already been fitted."""

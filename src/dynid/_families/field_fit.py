@@ -49,7 +49,7 @@ class FieldFit:
     ) -> Self:
         """Start from the linear field that fits the guessed states. If `chained`, they stay derivatives."""
         x, n = np.concatenate([curve.values for curve in guess.curves]), field.states
-        field, arguments = _with_feature_units(field, x, record.knot_inputs)
+        field, arguments = with_feature_units(field, x, record.knot_inputs)
         slopes = np.concatenate([curve.slopes().values for curve in guess.curves])
         regressors = np.column_stack([arguments, np.ones(len(x))])
         # A little ridge keeps the start sane where the guessed states are nearly dependent.
@@ -215,7 +215,7 @@ def _arguments(field: NeuralField, x: Floats, u: Floats) -> Floats:
     return np.array(over_rows(lambda _, x, u: field.arguments(x, u), field, x, u))
 
 
-def _with_feature_units(field: NeuralField, x: Floats, u: Floats) -> tuple[NeuralField, Floats]:
+def with_feature_units(field: NeuralField, x: Floats, u: Floats) -> tuple[NeuralField, Floats]:
     """Standardise the features along the guessed states. Also returns the network's arguments there."""
     count = len(field.features)
     field = dataclasses.replace(field, feature_units=np.array([np.zeros(count), np.ones(count)]))

@@ -40,6 +40,8 @@ class Fit:
         Its standardised error on the rows that it was fitted to, where the family keeps track of that.
     rivals
         If it won a cross-validation: all who took part, with their mean square errors, best first.
+    notes
+        What the user should know about it, one line each.
     """
 
     model: Model
@@ -49,6 +51,7 @@ class Fit:
     again: Callable[[Any], "Fit"] | None = None
     misfit: float = math.inf
     rivals: tuple[tuple["Fit", float], ...] = ()
+    notes: tuple[str, ...] = ()
     errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False, init=False)
 
 

@@ -94,7 +94,7 @@ class NeuralODE(Family):
             raise InputError(f"stiffness must be above 0 and at most {RUNGS[-1]:g}, not {self.stiffness!r}.")
 
     def search(self, task: Task) -> Fit:
-        counts = self._state_counts(task)
+        counts = self.state_counts(task)
         task.require(counts[0] * (counts[0] + 1), f"a neural ODE of {counts[0]} states")
         record = FieldRecord.of(task)
         record = FieldRecord.of(task.sampled(_SEARCH_ROWS * record.oversampling), record.stage).thinned()
@@ -140,7 +140,7 @@ class NeuralODE(Family):
             raise ComputationError("The neural ODE overflowed on the whole record. Check the features and the times.")
         return self._packed(task, best, retune, model.hidden_names)
 
-    def _state_counts(self, task: Task) -> range:
+    def state_counts(self, task: Task) -> range:
         outputs = task.columns.outputs
         count = len(self.states) if isinstance(self.states, Sequence) else self.states
         if isinstance(self.states, Sequence):
@@ -160,17 +160,17 @@ class NeuralODE(Family):
         check_size("The number of outputs of a neural ODE", len(outputs), 1, MAX_FIELD_STATES)
         counts = range(count or len(outputs), (count or len(outputs) + _MAX_HIDDEN) + 1)
         for feature in self.features:
-            expression.check(feature, outputs + self._hidden_names(task, counts[0]) + task.columns.inputs)
+            expression.check(feature, outputs + self.hidden_names(task, counts[0]) + task.columns.inputs)
         return counts
 
-    def _hidden_names(self, task: Task, states: int) -> tuple[str, ...]:
+    def hidden_names(self, task: Task, states: int) -> tuple[str, ...]:
         outputs = task.columns.outputs
         if isinstance(self.states, Sequence):
             return tuple(name for name in self.states if name not in outputs)
         return unnamed_states(states - len(outputs), outputs + task.columns.inputs)
 
-    def _field(self, task: Task, record: FieldRecord, states: int, width: int) -> NeuralField:
-        columns, hidden, stage = task.columns, self._hidden_names(task, states), record.stage
+    def field(self, task: Task, record: FieldRecord, states: int, width: int) -> NeuralField:
+        columns, hidden, stage = task.columns, self.hidden_names(task, states), record.stage
         offsets = np.concatenate([stage.outputs.offset, np.zeros(len(hidden)), stage.inputs.offset])
         scales = np.concatenate([stage.outputs.scale, np.ones(len(hidden)), stage.inputs.scale])
         return NeuralField(
@@ -206,7 +206,7 @@ class NeuralODE(Family):
     def _race(self, task: Task, record: FieldRecord, states: int, width: int) -> list[_Candidate]:
         """Try several starts of the hidden states for a few steps each, and anneal those that lead."""
         task.report(f"{self.name}: {states} states, {width} units")
-        field, random = self._field(task, record, states, width), task.random(states, width)
+        field, random = self.field(task, record, states, width), task.random(states, width)
         derivatives = derivative_guess(record.curves, record.knot_inputs, states)
         starts = [(derivatives, True)]
         if states > field.outputs:
@@ -234,7 +234,7 @@ class NeuralODE(Family):
         rungs = _rungs(self.stiffness or RIGID, fixed=True)
         fits = fit.climb(rungs[1:] or rungs, 20, _SEARCH_TARGET)
         likeliest, last = min(fits, key=lambda fit: fit.attempt.loss), fits[-1]
-        loss, names = likeliest.attempt.loss, self._hidden_names(task, fit.field.states)
+        loss, names = likeliest.attempt.loss, self.hidden_names(task, fit.field.states)
         softer = loss < last.attempt.loss - CLEAR_EVIDENCE and last.attempt.misfit > _EXACT
         kept = [last, likeliest] if softer and self.stiffness is None else [last]
         return [_Candidate(self._packed(task, fit, softer and fit is last, names), fit, loss) for fit in kept]

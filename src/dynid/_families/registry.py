@@ -3,11 +3,15 @@
 from dynid._errors import InputError
 from dynid._families.arx import ARX
 from dynid._families.family import Family
+from dynid._families.hidden_physics import HiddenPhysics
 from dynid._families.narx import NARX
 from dynid._families.neural_ode import NeuralODE
 from dynid._families.statespace import StateSpace
 
-FAMILIES: dict[str, type[Family]] = {family.name: family for family in (ARX, StateSpace, NARX, NeuralODE)}
+AUTOMATIC: tuple[type[Family], ...] = (ARX, StateSpace, NARX, NeuralODE)
+"""Those that compete when none is named."""
+_ON_REQUEST: tuple[type[Family], ...] = (HiddenPhysics,)
+FAMILIES = {family.name: family for family in AUTOMATIC + _ON_REQUEST}
 
 
 def family_named(name: str) -> type[Family]:

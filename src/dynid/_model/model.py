@@ -138,10 +138,13 @@ class Model(Parts):
         known only up to a change of coordinates: it need not be a physical quantity.
         """
         record, experiments = self.columns.arrange(data)
-        names, units, values = self.state_names, self.state_units, []
+        names, units, values, sources = self.state_names, self.state_units, [], []
         for experiment in experiments:
             track = self._measured_track(experiment)
-            x = smooth(self.dynamics, self.noise, track).states[track.rows]
+            x = self.state_network.states(experiment) if self.state_network else None
+            sources.append("smoothed over all rows" if x is None else "the state network of the training record")
+            if x is None:
+                x = smooth(self.dynamics, self.noise, track).states[track.rows]
             if self.dynamics.continuous:
                 u = track.drive[track.rows, : self.dynamics.inputs]
                 x = np.hstack([x, derivative_each(self.dynamics, x, u)])
@@ -156,7 +159,7 @@ class Model(Parts):
             names,
             units.restore(np.concatenate(values)),
             record,
-            "smoothed over all rows",
+            "; ".join(dict.fromkeys(sources)),
             None,
             self._notes(experiments),
         )

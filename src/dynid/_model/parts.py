@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dynid._dynamics.deep import StateNetwork
 from dynid._dynamics.interface import Dynamics
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.scaling import Scaling
@@ -28,6 +29,10 @@ class Parts:
         The training record's layout.
     dynamics, stage, noise, starts
         The standardised model, and the fitted first state of each training experiment. These are internal.
+    history
+        If it was trained by gradient descent, each loss over the epochs.
+    state_network
+        Gives the states on the training record, in a family that has one. Internal.
     """
 
     family: str
@@ -38,6 +43,8 @@ class Parts:
     noise: Noise
     starts: Floats
     hidden_names: tuple[str, ...] = ()
+    history: dict[str, Floats] = dataclasses.field(default_factory=dict)
+    state_network: StateNetwork | None = None
 
     @property
     def state_names(self) -> tuple[str, ...]:

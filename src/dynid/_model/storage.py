@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from dynid._dynamics.deep import DeepField, StateNetwork, perceptron
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import Array, Dynamics
 from dynid._dynamics.lagged import Lagged, Polynomial
@@ -23,7 +24,7 @@ from dynid._files import atomic_writer
 from dynid._model.parts import Parts
 from dynid._model.records import Columns
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 256 * 2**20
 MAX_LAG = 100_000
 _HEADER = "model.json"
@@ -32,6 +33,7 @@ _FORMS: dict[str, type[Dynamics]] = {
     "lagged": Lagged,
     "polynomial": Polynomial,
     "field": NeuralField,
+    "deep-field": DeepField,
 }
 
 
@@ -42,7 +44,7 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         for field in dataclasses.fields(dynamics)
         if field.name != "theta" and getattr(dynamics, field.name) is not None
     ]
-    header = {
+    header: dict[str, Any] = {
         "format": "dynid",
         "version": FORMAT_VERSION,
         "family": model.family,
@@ -60,7 +62,13 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         **{f"noise/{name}": array for name, array in model.noise._asdict().items()},
         **{f"parameters/{name}": block for name, block in dynamics.blocks.items()},
         **{f"constants/{field.name}": getattr(dynamics, field.name) for field in fields if field.type is Array},
+        **{f"history/{name}": losses.astype(np.float32) for name, losses in model.history.items()},
     }
+    for name, value in vars(model.state_network).items() if model.state_network else ():
+        if isinstance(value, np.ndarray):
+            arrays[f"state_network/{name}"] = value
+        else:
+            header.setdefault("state_network", {})[name] = value
     content = io.BytesIO()
     # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
     with zipfile.ZipFile(content, "w") as archive:
@@ -135,7 +143,10 @@ def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
         "noise": Noise(**group("noise")),
         "starts": arrays["starts"],
         "hidden_names": tuple(map(str, header["hidden_names"])),
+        "history": group("history"),
     }
+    if "state_network" in header:
+        fields["state_network"] = StateNetwork(**_frozen(header["state_network"]), **group("state_network"))
     _check(Parts(**fields))
     return fields
 
@@ -174,6 +185,15 @@ def _check(model: Parts) -> None:
     )
     drive = np.zeros(2 * inputs + 1 if dynamics.continuous else dynamics.inputs)
     jax.eval_shape(type(dynamics).advance, dynamics, np.zeros(n), drive)
+    _require(all(losses.shape == model.history["total"].shape for losses in model.history.values()), "a loss is cut")
+    if network := model.state_network:
+        runs = len(network.digests)
+        first = network.arguments(0, np.zeros(()))
+        states = jax.eval_shape(lambda: perceptron(network.layers, network.activation, first))
+        _require(
+            (states.shape, network.origins.shape, network.spans.shape) == ((n,), (runs,), (runs, 2)),
+            "its state network has other sizes",
+        )
 
 
 def _require(condition: Any, fault: str) -> None:

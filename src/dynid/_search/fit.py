@@ -16,7 +16,7 @@ from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import with_starts
 from dynid._families.judge import Fit, Judge
-from dynid._families.registry import FAMILIES, family_named
+from dynid._families.registry import AUTOMATIC, FAMILIES, family_named
 from dynid._model.initial import whole_number
 from dynid._model.model import Model
 from dynid._model.records import Columns
@@ -68,9 +68,12 @@ def fit(
     """
     check_fittable(data)
     start = start.model if isinstance(start, Result) else start
-    families = _families(model, start, data)
+    families, data = _families(model, start, data)
     whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed)
     task, scored_on = _judged(whole, validation)
+    once = not any(family.holds_out for family in families)
+    if once and scored_on == "held-out":
+        task, scored_on = dataclasses.replace(whole, held_out=task), "training"
     with progress_bar(progress, len(families) + 1) as report:
         try:
             fits = _search(families, task, start, report)
@@ -79,10 +82,12 @@ def fit(
                 raise
             task, scored_on = whole, "training"
             fits = _search(families, task, start, report)
-        judge, horizon = task.judge, task.judge.horizon_for(list(fits))
+        judge = task.judge
+        # The charge for parameters is for choosing sizes, and would make any large network's free run look useless.
+        horizon = (dataclasses.replace(judge, held_out=True) if once else judge).horizon_for(list(fits))
         winner = _winner(list(fits), judge, horizon)
         reporting = dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
-        scored, final = refit(fits[winner], winner, reporting)
+        scored, final = (winner, winner) if once else refit(fits[winner], winner, reporting)
     if scored_on != "held-out":
         # The refit has not taken these rows in, so they can still tell whether it helped.
         if scored_on == "validation" and judge.error(final, horizon) > 1.1 * judge.error(scored, horizon):
@@ -92,7 +97,7 @@ def fit(
     ranking = tuple((fit.model, _score(judge, fit, horizon)) for fit in [scored, *others])
     score = ranking[0][1]
     quality = verdict(score, judge.baseline(horizon), scored_on != "training", bool(data.input_names))
-    return Result(final.model, final.status, final.iterations, score, scored_on, *quality, ranking, notes)
+    return Result(final.model, final.status, final.iterations, score, scored_on, *quality, ranking, notes + final.notes)
 
 
 def _winner(fits: list[Fit], judge: Judge, horizon: int | None) -> Fit:
@@ -121,11 +126,15 @@ def _family(model: Any) -> Family:
     return family
 
 
-def _families(model: Any, start: Model | None, data: Data) -> list[Family]:
+def _families(model: Any, start: Model | None, data: Data) -> tuple[list[Family], Data]:
     listed = model if isinstance(model, list | tuple) and model else [model]
-    families = [_family(entry) for entry in (FAMILIES if model is None or model == "auto" else listed)]
+    if model is None or model == "auto":
+        listed = list(AUTOMATIC) if start is None else list(FAMILIES)
+    families = [_family(entry) for entry in listed]
+    if len(families) == 1:
+        families[0], data = families[0].prepared(data)
     if start is None:
-        return families
+        return families, data
     if not isinstance(start, Model):
         raise InputError(f"start must be a fitted model, not a {type(start).__name__}. Open a file with dynid.load.")
     if (start.inputs, start.outputs) != (data.input_names, data.output_names):
@@ -134,7 +143,7 @@ def _families(model: Any, start: Model | None, data: Data) -> list[Family]:
         raise InputError(
             f"The start ({start!r}) is of another family or size than the model asked for. Leave out one of the two."
         )
-    return families[:1]
+    return families[:1], data
 
 
 def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task, tuple[str, ...]]:
@@ -185,7 +194,7 @@ def _search(families: list[Family], task: Task, start: Model | None, report: Cal
     """The best candidate of each family that can be fitted to this record."""
     fits: dict[Fit, Family] = {}
     refusals: list[Exception] = []
-    automatic = families == [family() for family in FAMILIES.values()]
+    automatic = families == [family() for family in AUTOMATIC]
     for done, family in enumerate(families):
         solved = bool(fits and task.columns.inputs and min(map(task.judge.error, fits)) < _SOLVED)
         if automatic and fits and (solved or not family.worth_trying(task)):

@@ -21,14 +21,18 @@ class Status(enum.StrEnum):
     ITERATION_LIMIT = "iteration-limit"
     STALLED = "stalled"
     DIVERGED = "diverged"
+    REACHED_LOSS = "reached-loss"
+    INTERRUPTED = "interrupted"
 
     @property
     def reason(self) -> str:
         return {
             Status.CONVERGED: "further steps no longer lower the error",
-            Status.ITERATION_LIMIT: "the error was still falling; fit again with this model as the start to go on",
+            Status.ITERATION_LIMIT: "its steps or epochs ran out; fit again with this model as the start to go on",
             Status.STALLED: "no step lowers the error, although the gradient is not zero",
-            Status.DIVERGED: "the model overflows at its starting point",
+            Status.DIVERGED: "the model overflowed, and the last one that did not is kept",
+            Status.REACHED_LOSS: "the loss fell to the level asked for",
+            Status.INTERRUPTED: "it was stopped early; fit again with this model as the start to go on",
         }[self]
 
 

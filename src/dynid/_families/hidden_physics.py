@@ -1,0 +1,266 @@
+"""The deep hidden physics model: a state network and a dynamics network, trained together by Adam."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar, Literal, Self
+
+import jax
+import numpy as np
+
+from dynid._data.data import Data
+from dynid._dynamics.deep import ACTIVATIONS, DeepField, StateNetwork, flattened
+from dynid._dynamics.scaling import Scaling
+from dynid._errors import ComputationError, InputError
+from dynid._families.family import Family, Task
+from dynid._families.field_fit import with_feature_units
+from dynid._families.field_record import FieldRecord
+from dynid._families.judge import Fit
+from dynid._families.neural_ode import NeuralODE
+from dynid._families.physics_loss import PhysicsLoss
+from dynid._families.physics_polish import polished
+from dynid._families.physics_record import PhysicsRecord, glorot, single
+from dynid._families.sizes import check_size
+from dynid._model.model import Model
+from dynid._model.parts import unnamed_states
+from dynid._solvers.descent import Descent, Objective, descend, joined, staged_rates
+from dynid._solvers.loop import Status
+from dynid._types import Floats
+
+_MAX_WIDTH, _MAX_DEPTH, _MAX_POINTS, _MAX_EXPERIMENTS = 512, 10, 50_000, 50
+_PAPER: dict[str, Any] = {"width": 64, "depth": 2, "state_depth": 2, "activation": "tanh", "scaled": True}
+
+
+@dataclass(frozen=True, kw_only=True)
+class HiddenPhysics(Family):
+    """The deep hidden physics model (Raissi, 2018), with states that were never measured.
+
+    One network maps time to all states, and another maps the states, inputs and features to their derivatives.
+    Adam lowers ``Σ α mean (state - data)² + Σ mean (d state / dt - field)²`` on all rows. The defaults are the
+    settings published for two states. `NeuralODE` solves the same problem far faster and more accurately: choose
+    this family to study the method, or to add a loss of your own.
+
+    Parameters
+    ----------
+    states, features
+        As in `NeuralODE`, which also finds the number of states if it is left out.
+    alpha
+        The weight of each output's data loss, in order or by name; 1 by default. An output of weight 0 is not looked
+        at, and becomes a hidden state.
+    width, depth
+        The units and hidden layers of the dynamics network: 64 and 2.
+    state_width, state_depth
+        Those of the state network: `width` and 2.
+    activation
+        ``"tanh"`` (the default), ``"sin"``, ``"swish"`` or ``"gelu"``.
+    scaled
+        Whether the signals and the time are made dimensionless, as they are by default.
+    points
+        The number of collocation points, drawn afresh for each epoch, or ``"data"`` for the times of the rows.
+    epochs, learning_rate
+        One number each, or one for each stage. The rate is 1e-3 by default.
+    stop_loss
+        Stop once the total loss is this low.
+    polish
+        Afterwards refine the field's last layer by the trajectory solver, so that its free run follows the data.
+    optimiser
+        An Optax optimiser in place of Adam, with its own learning rate.
+    extra_loss
+        A JAX function that is added to the loss. It gets a dictionary of arrays over the collocation points, in the
+        user's units: each state and input, the field as ``d_NAME``, and the time since the start as ``t``.
+    callback
+        Called with the model so far after every 100 epochs. Training stops if it returns True.
+    """
+
+    name: ClassVar[str] = "hidden-physics"
+
+    states: int | Sequence[str] | None = None
+    features: str | Sequence[str] = ()
+    alpha: Sequence[float] | Mapping[str, float] | None = None
+    width: int | None = None
+    depth: int | None = None
+    state_width: int | None = None
+    state_depth: int | None = None
+    activation: str | None = None
+    scaled: bool | None = None
+    points: int | Literal["data"] = 1000
+    epochs: int | Sequence[int] = 25_000
+    learning_rate: float | Sequence[float] | None = None
+    stop_loss: float | None = None
+    polish: bool = False
+    optimiser: Any = None
+    extra_loss: Callable[[dict[str, Any]], Any] | None = None
+    callback: Callable[[Model], bool | None] | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "features", self._ode.features)
+        for name, most in [("width", _MAX_WIDTH), ("depth", _MAX_DEPTH)]:
+            check_size(name, getattr(self, name), 1, most)
+            check_size(f"state_{name}", getattr(self, f"state_{name}"), 1, most)
+        if not (isinstance(self.points, str) and self.points == "data"):
+            check_size("points, unless it is 'data',", "None" if self.points is None else self.points, 1, _MAX_POINTS)
+        if self.activation not in (None, *ACTIVATIONS):
+            raise InputError(f"There is no activation {self.activation!r}. Choose one of: {', '.join(ACTIVATIONS)}.")
+        if self.stop_loss is not None and not (isinstance(self.stop_loss, Real) and self.stop_loss > 0):
+            raise InputError(f"stop_loss must be a number above 0, not {self.stop_loss!r}.")
+        if self.optimiser is not None and not hasattr(self.optimiser, "update"):
+            raise InputError(f"optimiser must be an Optax one, such as optax.adamw(1e-3), not {self.optimiser!r}.")
+        if self.optimiser is not None and self.learning_rate is not None:
+            raise InputError("An optimiser brings its own learning rate or schedule. Leave out learning_rate.")
+        for name in ("extra_loss", "callback"):
+            if getattr(self, name) is not None and not callable(getattr(self, name)):
+                raise InputError(f"{name} must be a function, not {getattr(self, name)!r}.")
+        self._rates()
+
+    @property
+    def holds_out(self) -> bool:
+        return False
+
+    @property
+    def _ode(self) -> NeuralODE:
+        return NeuralODE(states=self.states, features=self.features)
+
+    def prepared(self, data: Data) -> tuple[Self, Data]:
+        alpha = self._alpha(data.output_names)
+        if alpha.all():
+            return self, data
+        kept = {name: weight for name, weight in zip(data.output_names, alpha, strict=True) if weight}
+        states = self.states
+        if not isinstance(states, Sequence):
+            if states is not None and states < len(alpha):
+                raise InputError(f"Each of the {len(alpha)} outputs is a state, so states={states} is too few.")
+            extra = unnamed_states((states or len(alpha)) - len(alpha), data.output_names + data.input_names)
+            states = data.output_names + extra
+        return dataclasses.replace(self, states=states, alpha=kept), data.with_outputs(list(kept))
+
+    def allows(self, model: Model) -> bool:
+        same = self.activation in (None, model.settings.get("activation"))
+        same &= not self.features or list(self.features) == model.settings.get("features")
+        same &= not isinstance(self.states, Sequence) or {*self.states} == {*model.state_names}
+        return same and super().allows(model)
+
+    def search(self, task: Task) -> Fit:
+        self._check_limits(task)
+        sizes = {name: default if (given := vars(self)[name]) is None else given for name, default in _PAPER.items()}
+        sizes["state_width"] = self.state_width or sizes["width"]
+        ode = self._ode
+        states = ode.state_counts(task)[0] if self.states else ode.search(task.held_out or task).model.dynamics.states
+        record = FieldRecord.of(task)
+        if not sizes["scaled"]:
+            raw = (Scaling(0 * units.offset, np.ones_like(units.scale)) for units in (task.inputs, task.outputs))
+            stage = dataclasses.replace(record.stage, inputs=next(raw), outputs=next(raw), time_scale=1.0)
+            record = dataclasses.replace(record, stage=stage)
+        shape = ode.field(task, record, states, sizes["width"])
+        field = DeepField(**vars(shape), depth=sizes["depth"], activation=sizes["activation"])
+        field = _with_feature_units(field, record, task.random(0)) if field.features else field
+        if not sizes["scaled"] and field.features:
+            field = dataclasses.replace(field, feature_units=np.outer([0.0, 1.0], np.ones(len(field.features))))
+        field = field.with_layers(glorot(field.sizes, task.random(1)))
+        settings = {"states": states, **sizes} | ({"features": list(field.features)} if field.features else {})
+        # The noise and the starts come from training.
+        untrained = Model(self.name, settings, task.columns, field, record.stage, None, np.zeros(0))  # type: ignore[arg-type]
+        return self._train(
+            task, PhysicsRecord(record, sizes["scaled"]), untrained.replace(hidden_names=ode.hidden_names(task, states))
+        )
+
+    def refine(self, fit: Fit, task: Task) -> Fit:
+        self._check_limits(task)
+        model = fit.model
+        record = FieldRecord(task.experiments, dataclasses.replace(model.stage, hold=task.hold), task.columns.dt)
+        return self._train(task, PhysicsRecord(record, model.settings["scaled"]), model.replace(columns=task.columns))
+
+    def _train(self, task: Task, record: PhysicsRecord, start: Model) -> Fit:
+        field, network, rates, settings = start.dynamics, start.state_network, self._rates(), start.settings
+        assert isinstance(field, DeepField)
+        if network is None or network.digests != record.digests or not np.allclose(network.spans, record.spans):
+            if not len(rates):
+                raise InputError("With 0 epochs the start must be a model of this same record. Give some epochs.")
+            sizes = [settings["state_width"]] * settings["state_depth"] + [field.states]
+            network = record.state_network(sizes, field.activation, task.random(2))
+        model_of = functools.partial(_model, record, start, network)
+
+        def observe(descent: Descent) -> Any:
+            task.report(f"{self.name}: epoch {descent.epochs:,} of {len(rates):,}, loss {descent.loss:.2e}")
+            with jax.enable_x64(True):
+                return self.callback and self.callback(model_of(descent))
+
+        known = record.known(network, field, self._alpha(task.columns.outputs))
+        count, random = (
+            None if isinstance(self.points, str) else self.points,
+            task.random(3, len(start.history.get("total", ()))),
+        )
+        objective = Objective(PhysicsLoss(start.state_names + start.inputs, self.extra_loss), optimiser=self.optimiser)
+        # The highest precision keeps a GPU from rounding the factors of its products to ten bits.
+        with jax.enable_x64(False), jax.default_matmul_precision("highest"):
+            descent = descend(
+                objective,
+                single((network.layers, field.layers)),
+                known,
+                functools.partial(record.points, network, count, random),
+                rates,
+                stop_loss=self.stop_loss,
+                observe=observe,
+            )
+        if descent.status is Status.DIVERGED and not descent.epochs:
+            raise ComputationError(
+                "The loss overflowed at once. Lower the learning rate, keep the signals scaled, and check that the "
+                "features and any extra loss are finite for all values of the states."
+            )
+        model = model_of(descent)
+        fit = Fit(model, len(field.theta) + len(field.body), descent.status, descent.epochs)
+        if self.polish and descent.status is not Status.INTERRUPTED:
+            task.report(f"{self.name}: polishing")
+            return polished(fit, record)
+        return fit
+
+    def _rates(self) -> Floats:
+        default = 1e-3 if self.optimiser is None else 1.0
+        return staged_rates(self.epochs, default if self.learning_rate is None else self.learning_rate)
+
+    def _alpha(self, outputs: tuple[str, ...]) -> Floats:
+        given: Any = {} if self.alpha is None else self.alpha
+        if isinstance(given, Mapping):
+            if unknown := set(given) - set(outputs):
+                raise InputError(f"alpha names '{unknown.pop()}', which is not an output ({', '.join(outputs)}).")
+            given = [given.get(name, 1.0) for name in outputs]
+        weights = list(np.atleast_1d(np.array(given, object)))
+        if len(weights) != len(outputs):
+            raise InputError(f"alpha has {len(weights)} weights for the outputs {', '.join(outputs)}. Give one each.")
+        if not all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights) or not any(
+            weights
+        ):
+            raise InputError(f"alpha must hold numbers from 0, and at least one above it, not {self.alpha!r}.")
+        return np.array(weights, float)
+
+    def _check_limits(self, task: Task) -> None:
+        if task.rows > _MAX_POINTS or len(task.experiments) > _MAX_EXPERIMENTS:
+            raise InputError(
+                f"The record has {task.rows:,} rows in {len(task.experiments)} experiments, and {self.name} takes at "
+                f"most {_MAX_POINTS:,} in {_MAX_EXPERIMENTS}. Shorten or resample it, or use neural-ode."
+            )
+
+
+def _with_feature_units(field: DeepField, record: FieldRecord, random: np.random.Generator) -> DeepField:
+    """Hidden states have no values yet, and are taken to be of size one."""
+    measured = np.concatenate([curve.values for curve in record.curves])
+    hidden = random.normal(size=(len(measured), field.states - field.outputs))
+    scaled = with_feature_units(field, np.hstack([measured, hidden]), record.knot_inputs)[0]
+    return dataclasses.replace(field, feature_units=scaled.feature_units)
+
+
+def _model(record: PhysicsRecord, start: Model, network: StateNetwork, descent: Descent) -> Model:
+    assert isinstance(start.dynamics, DeepField)
+    network = dataclasses.replace(network, weights=flattened(descent.parameters[0]), serves=True)
+    field, paths = start.dynamics.with_layers(descent.parameters[1]), record.paths(network)
+    return start.replace(
+        settings={name: value for name, value in start.settings.items() if name != "polish"},
+        dynamics=field,
+        stage=record.record.stage,
+        noise=record.noise(field, paths),
+        starts=np.array([path.values[0] for path in paths]),
+        state_network=network,
+        history=joined(start.history, descent.history),
+    )
