@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dynid._assessment.compare import compare as compare
+    from dynid._assessment.intervals import Parameter as Parameter
     from dynid._data.data import Data as Data
     from dynid._data.read import read as read
     from dynid._data.systems import system as system
@@ -13,10 +14,12 @@ if TYPE_CHECKING:
     from dynid._errors import DynidError as DynidError
     from dynid._errors import InputError as InputError
     from dynid._families.arx import ARX as ARX
+    from dynid._families.equations.family import Equations as Equations
     from dynid._families.hidden_physics import HiddenPhysics as HiddenPhysics
     from dynid._families.narx import NARX as NARX
     from dynid._families.neural_ode import NeuralODE as NeuralODE
     from dynid._families.statespace import StateSpace as StateSpace
+    from dynid._language.symbols import unknown as unknown
     from dynid._model.model import Model as Model
     from dynid._model.model import load as load
     from dynid._model.run import Run as Run
@@ -34,11 +37,13 @@ _HOMES = {
     "Data": "_data.data",
     "DivergenceError": "_errors",
     "DynidError": "_errors",
+    "Equations": "_families.equations.family",
     "HiddenPhysics": "_families.hidden_physics",
     "InputError": "_errors",
     "Model": "_model.model",
     "NARX": "_families.narx",
     "NeuralODE": "_families.neural_ode",
+    "Parameter": "_assessment.intervals",
     "Result": "_search.result",
     "Run": "_model.run",
     "Score": "_model.score",
@@ -49,6 +54,7 @@ _HOMES = {
     "load": "_model.model",
     "read": "_data.read",
     "system": "_data.systems",
+    "unknown": "_language.symbols",
 }
 __all__ = list(_HOMES)
 

@@ -11,7 +11,7 @@ import dynid
 from dynid._cli.shared import Json, Seed, check_destination, is_model, print_json, say
 from dynid._errors import InputError
 
-_PYTHON_ONLY = {"optimiser", "extra_loss", "callback"}
+_PYTHON_ONLY = {"source", "optimiser", "extra_loss", "callback"}
 
 
 def _physics(text: str, metavar: str | None = None) -> Any:
@@ -33,6 +33,17 @@ def fit(
     model: Annotated[
         str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx, neural-ode or hidden-physics.")
     ] = "auto",
+    equations: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Fit the equations in this text file, in place of a --model.")
+    ] = None,
+    weights: Annotated[
+        Literal["noise", "equal"] | None,
+        typer.Option(help="For equations: weigh each output by its noise (the default), or all alike in their units."),
+    ] = None,
+    attempts: Annotated[int | None, typer.Option(metavar="N", help="For equations: how many starts to try.")] = None,
+    implicit: Annotated[
+        bool | None, typer.Option("--implicit/--explicit", help="For equations: the integrator for stiff ones, or not.")
+    ] = None,
     states: Annotated[
         str | None, typer.Option(metavar="N", help="The number of states, or names such as x,y,z.")
     ] = None,
@@ -50,9 +61,7 @@ def fit(
         list[str] | None,
         typer.Option("--feature", metavar="TERM", help="For an ODE: a candidate term such as x*y. Repeats."),
     ] = None,
-    stiffness: Annotated[
-        float | None, typer.Option(help="For neural-ode: measurement noise over process noise.")
-    ] = None,
+    stiffness: Annotated[float | None, typer.Option(help="For an ODE: measurement noise over process noise.")] = None,
     focus: Annotated[str | None, typer.Option(metavar="NAME", help="For statespace: simulation or prediction.")] = None,
     epochs: Annotated[str | None, _physics("the epochs of each stage; also for a linear narx.", "N[,N]")] = None,
     learning_rate: Annotated[str | None, _physics("the rate of each stage; also for a linear narx.", "R[,R]")] = None,
@@ -75,7 +84,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Fit a model to measurements. Sizes that are left out are chosen from the data."""
-    check_destination(save, [*files, *(validation or [])])
+    check_destination(save, [*files, *(validation or []), equations])
     if (
         save
         and save.is_file()
@@ -84,7 +93,12 @@ def fit(
         and not is_model(save)
     ):
         raise InputError(f"'{save}' is a data file, and --save would overwrite it. Choose another path.")
-    data = dynid.read(files, inputs=inputs or [], outputs=outputs, time=time, dt=dt, experiment=experiment)
+    if equations and model not in ("auto", "equations"):
+        raise InputError(f"Give --equations or --model {model}, not both.")
+    earlier = dynid.load(start) if start else None
+    model = "equations" if equations else earlier.family if earlier and model == "auto" else model
+    columns: dict[str, Any] = {"inputs": inputs or [], "outputs": outputs, "time": time, "experiment": experiment}
+    data = dynid.read(files, **columns, dt=dt, replicates=model == "equations")
     sizes = {
         "states": states
         and (
@@ -113,14 +127,14 @@ def fit(
         "stop_loss": stop_loss,
         "scaled": scaled,
         "polish": polish,
+        "weights": weights,
+        "attempts": attempts,
+        "implicit": implicit,
     }
-    earlier = dynid.load(start) if start else None
+    families = _families(model, {name: value for name, value in sizes.items() if value is not None})
     result = dynid.fit(
         data,
-        _families(
-            earlier.family if earlier and model == "auto" else model,
-            {name: value for name, value in sizes.items() if value is not None},
-        ),
+        dataclasses.replace(families[0], source=equations) if equations else families,
         validation=validation or None,
         start=earlier,
         hold=hold,

@@ -1,5 +1,6 @@
 """`dynid inspect`."""
 
+import textwrap
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -25,6 +26,8 @@ def inspect(
             print(f"{name}:")
             for key, entry in value.items():
                 print(f"  {key}: {_text(entry)}")
+        elif name == "equations":
+            print(f"{name}:", textwrap.indent(value.strip("\n"), "  "), sep="\n")
         elif value != []:
             print(f"{name}: {_text(value)}")
 
@@ -41,6 +44,10 @@ def _describe_model(path: Path) -> dict[str, Any]:
         "hold": model.stage.hold,
         "settings": model.settings,
     }
+    if model.parameters:
+        facts["parameters"] = model.parameters
+    if hasattr(model, "equations"):
+        facts["equations"] = model.equations
     return facts | ({"coefficients": model.coefficients} if model.family == "arx" else {})
 
 

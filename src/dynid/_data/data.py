@@ -54,6 +54,8 @@ class Data:
         The step, instead of `time`. With neither, a pandas time index is used, or else the step is 1.
     experiment
         A label for each row. Rows with the same label form one experiment.
+    replicates
+        Let a time repeat, for several measurements of one moment. Only `Equations` can be fitted to those.
 
     Attributes
     ----------
@@ -67,6 +69,8 @@ class Data:
         False when the step of 1 was assumed.
     overrides_time
         True when a step was given in place of the source's own time column.
+    unused_names
+        The source's other columns.
     notes
         What was assumed or done to the data, one line each.
     source_order
@@ -80,6 +84,7 @@ class Data:
     experiment_name: str | None
     has_clock: bool
     overrides_time: bool = False
+    unused_names: tuple[str, ...] = ()
     notes: tuple[str, ...]
     source_order: Integers | None
     _stamps: NDArray[Any] | None
@@ -92,6 +97,7 @@ class Data:
         time: Any = None,
         dt: float | None = None,
         experiment: Any = None,
+        replicates: bool = False,
     ) -> None:
         if time is not None and dt is not None:
             raise InputError("Give the time (--time, time=) or the step (--dt, dt=), not both.")
@@ -117,7 +123,7 @@ class Data:
         for name, group in groups.items():
             t = step * np.arange(len(group)) if times is None else times[group]
             if clock:
-                _check_increasing(clock, t, group, name if labels else None)
+                _check_increasing(clock, t, group, name if labels else None, replicates)
             experiments.append(Experiment(name, t, u[group], y[group]))
         self.experiments = _frozen(experiments)
         order = np.concatenate(list(groups.values()))
@@ -354,8 +360,8 @@ def _check_names(inputs: tuple[str, ...], outputs: tuple[str, ...]) -> None:
             raise InputError(f"Two signals are named '{name}'. Rename or drop one of them.")
 
 
-def _check_increasing(clock: Column, time: Floats, rows: Integers, run: str | None) -> None:
-    if not (faults := np.flatnonzero(np.diff(time) <= 0)).size:
+def _check_increasing(clock: Column, time: Floats, rows: Integers, run: str | None, replicates: bool) -> None:
+    if not (faults := np.flatnonzero(np.diff(time) < 0 if replicates else np.diff(time) <= 0)).size:
         return
     index = faults[0]
     before, after = replace(clock, values=clock.values[rows[index : index + 2]]).text()
@@ -364,6 +370,8 @@ def _check_increasing(clock: Column, time: Floats, rows: Integers, run: str | No
     remedy = "Give each row its own time" if repeats else "Sort the rows by time"
     if run is None:
         remedy += " or, if these are several runs, name the column that labels them (--experiment, experiment=)"
+    if repeats:
+        remedy += ". Equations can be fitted to replicates (--equations, replicates=True)"
     raise InputError(
         f"Time {fault} in column '{clock.name}' on {clock.place(rows[index + 1])}"
         f"{'' if run is None else f', in experiment {run!r}'}: {found}. {remedy}."

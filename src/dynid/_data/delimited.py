@@ -29,7 +29,7 @@ _STATED_STEP = re.compile(r"\W*(?:delta|dt\b|(?:sampl\w+[ _]?)?(?:interval|incre
 def read_delimited(raw: bytes, path: Path, wanted: Collection[str]) -> Table:
     """The table in a file's bytes. `wanted` names the columns in use, which helps to find the header."""
     source = f"'{path}'"
-    text = _decode(raw, source)
+    text = decode(raw, source)
     if "\r" in text:
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
     lines = text[: _HEAD_LINES * 1000].split("\n", _HEAD_LINES)[:_HEAD_LINES]
@@ -60,16 +60,16 @@ def read_delimited(raw: bytes, path: Path, wanted: Collection[str]) -> Table:
     )
 
 
-def _decode(raw: bytes, source: str) -> str:
+def decode(raw: bytes, source: str, kind: str = "CSV") -> str:
     from charset_normalizer import from_bytes
 
     if not raw or raw.isspace():
-        raise InputError(f"{source} is empty. Give a CSV file with one row for each time.")
+        raise InputError(f"{source} is empty. Give a {kind} file{' with one row for each time' * (kind == 'CSV')}.")
     # The library's ranking is made for prose: it takes a lone θ among numbers for two Latin letters.
     matches = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0)
     text = str(min(matches, key=lambda match: match.encoding != "utf_8", default=""))
     if not text or _CONTROL.search(text[:65536]):
-        raise InputError(f"{source} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as CSV.")
+        raise InputError(f"{source} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as {kind}.")
     return text
 
 

@@ -28,6 +28,7 @@ def read(
     time: str | int | None = None,
     dt: float | None = None,
     experiment: str | int | None = None,
+    replicates: bool = False,
 ) -> Data:
     """Read measurements from delimited text or from a data frame.
 
@@ -44,13 +45,15 @@ def read(
         The step, instead of a time column. With neither the step is 1, unless an unused column may be time.
     experiment
         A column whose labels tell the runs apart.
+    replicates
+        Let a time repeat, for several measurements of one moment. Only `Equations` can be fitted to those.
 
     Raises
     ------
     InputError
         If the source cannot be read, or could be read in more than one way.
     """
-    return _read_all(source, _Request(_names(inputs), _names(outputs), _name(time), dt, _name(experiment)))
+    return _read_all(source, _Request(_names(inputs), _names(outputs), _name(time), dt, _name(experiment), replicates))
 
 
 def read_for_model(
@@ -62,6 +65,7 @@ def read_for_model(
     dt: float | None,
     experiment_name: str | None,
     overrides_time: bool = False,
+    replicates: bool = False,
 ) -> Data:
     """Read the columns that a model remembers, of which only the inputs must be there.
 
@@ -69,7 +73,14 @@ def read_for_model(
     `dt` was given in place of a time column (`overrides_time`) ignores that column here too.
     """
     request = _Request(
-        _names(inputs), _names(outputs), time_name, dt, experiment_name, remembered=True, overrides_time=overrides_time
+        _names(inputs),
+        _names(outputs),
+        time_name,
+        dt,
+        experiment_name,
+        replicates,
+        remembered=True,
+        overrides_time=overrides_time,
     )
     return _read_all(source, request)
 
@@ -117,6 +128,7 @@ class _Request:
     time: str | None
     dt: float | None
     experiment: str | None
+    replicates: bool = False
     remembered: bool = False
     overrides_time: bool = False
 
@@ -193,7 +205,9 @@ def _select(table: Table, request: _Request) -> Data:
     if clock is None and not request.inputs and not request.outputs:
         raise InputError(f"No columns of {table.source} were chosen. Name them with -y and -u (outputs=, inputs=).")
     outputs, inputs = ({name: signal(name) for name in names} for names in (request.outputs, request.inputs))
-    data = Data(outputs, inputs, time=clock, dt=dt, experiment=labels)
+    data = Data(outputs, inputs, time=clock, dt=dt, experiment=labels, replicates=request.replicates)
+    taken = {*(table.names[index] for index in found.values()), data.time_name}
+    data.unused_names = tuple(name.strip() for name in table.names if name not in taken)
     absent = [name for name in request.outputs if name not in found]
     notes += [f"There is no column '{name}', so that output counts as unmeasured." for name in absent]
     data.notes = (*table.notes, *notes, *data.notes)

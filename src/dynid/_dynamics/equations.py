@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -21,6 +20,9 @@ from dynid._types import Floats
 TOLERANCE = 1e-9
 MAX_TRIES = 20_000
 """Steps that the integrator may try within one row."""
+STIFF = 12.0
+"""From this many `stable_steps` in a row, the implicit method is the quicker."""
+_STABILITY_LIMIT = 3.3
 _STEPS_ACROSS_JUMPS = 32
 
 
@@ -203,11 +205,12 @@ class EquationField(Dynamics):
             idle=length <= 0,
         )
 
-    def decay_rates(self, x: Floats, u: Floats) -> Floats:
-        """The fastest rate of decay near each row of states, which bounds the step of an explicit method."""
+    def stable_steps(self, x: Floats, u: Floats, lengths: Floats | float) -> Floats:
+        """For each row of states, how many steps the explicit method needs over its length just to stay stable."""
         here, shifts = self.derivative(x, u, np), 1e-7 * np.eye(self.states)
         jacobians = np.stack([self.derivative(x + shift, u, np) - here for shift in shifts], axis=-1) / 1e-7
-        return np.maximum(-np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0)).real.min(axis=1), 0.0)
+        decay = -np.linalg.eigvals(np.nan_to_num(jacobians, posinf=0, neginf=0)).real.min(axis=1)
+        return np.maximum(decay, 0.0) * lengths / _STABILITY_LIMIT
 
 
 def of_run(rows: Array, run: Array, library: ModuleType) -> Array:

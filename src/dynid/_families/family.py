@@ -109,6 +109,8 @@ class Family(ABC):
     """A kind of model, with the sizes that the user has fixed. Sizes left as None are chosen from the data."""
 
     name: ClassVar[str]
+    structured: ClassVar[bool] = False
+    """Whether the user gives its structure. Then few rows will do, and each experiment is taken as it stands."""
 
     @property
     def holds_out(self) -> bool:

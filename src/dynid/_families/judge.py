@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from dynid._data.data import Experiment
+from dynid._dynamics.kernels import roll
 from dynid._dynamics.scaling import Scaling
+from dynid._families.fitted import FittedProblem
 from dynid._inference.runs import predict_ahead, run_after_warmup
 from dynid._model.model import DIVERGED, Model
 from dynid._solvers.loop import Status
@@ -42,6 +44,8 @@ class Fit:
         If it won a cross-validation: all who took part, with their mean square errors, best first.
     notes
         What the user should know about it, one line each.
+    problem
+        What was solved, if the parameters have names and so deserve intervals.
     """
 
     model: Model
@@ -52,6 +56,7 @@ class Fit:
     misfit: float = math.inf
     rivals: tuple[tuple["Fit", float], ...] = ()
     notes: tuple[str, ...] = ()
+    problem: FittedProblem | None = None
     errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False, init=False)
 
 
@@ -59,6 +64,7 @@ class Fit:
 class Judge:
     """Scores candidates on `experiments`, after each one's warm-up.
 
+    A free run with no warm-up is that of a training experiment from its fitted start.
     If the rows are not `held_out`, each parameter is charged for as in the Bayesian information criterion.
     """
 
@@ -86,7 +92,7 @@ class Judge:
         """The standardised errors [row, output]: NaN where unmeasured, and infinite where the run diverged."""
         dynamics, noise, stage = model.padded()
         errors = []
-        for experiment, warmup in zip(self.experiments, self.warmups, strict=True):
+        for index, (experiment, warmup) in enumerate(zip(self.experiments, self.warmups, strict=True)):
             if not dynamics.continuous:
                 # A long warm-up is for finely sampled ODEs. Here it would only take time.
                 unneeded = max(warmup - max(64, 2 * stage.lead), 0)
@@ -94,10 +100,12 @@ class Judge:
             if horizon is not None:
                 experiment = experiment.rows(0, warmup + max(_PREDICTED_ROWS // len(self.experiments), 4 * horizon))
             track = stage.track(experiment)
-            if horizon is None:
+            if horizon is not None:
+                outputs = predict_ahead(dynamics, noise, track, horizon, max(warmup, 1))
+            elif warmup:
                 outputs = run_after_warmup(dynamics, noise, track, warmup)
             else:
-                outputs = predict_ahead(dynamics, noise, track, horizon, warmup)
+                outputs = roll(dynamics, model.starts[index], track.drive)[1][track.rows]
             outputs = np.where(np.abs(outputs) < DIVERGED, stage.outputs.restore(outputs), np.inf)
             errors.append(((outputs - experiment.outputs) / self.units.scale)[warmup:])
         return np.concatenate(errors)
@@ -125,7 +133,7 @@ class Judge:
             y = self.units.standardise(run.outputs)
             latest = np.maximum.accumulate(np.where(np.isnan(y), 0, np.arange(len(y))[:, None]))
             rows = np.arange(warmup, len(y))
-            origins = np.full(len(rows), warmup - 1) if horizon is None else np.maximum(rows - horizon, 0)
+            origins = np.full(len(rows), max(warmup - 1, 0)) if horizon is None else np.maximum(rows - horizon, 0)
             means.append(y[rows])
             lasts.append(y[rows] - np.nan_to_num(np.take_along_axis(y, latest[origins], axis=0)))
         return math.sqrt(min(np.nanmean(np.concatenate(errors) ** 2) for errors in (means, lasts)))

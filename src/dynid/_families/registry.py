@@ -2,6 +2,7 @@
 
 from dynid._errors import InputError
 from dynid._families.arx import ARX
+from dynid._families.equations.family import Equations
 from dynid._families.family import Family
 from dynid._families.hidden_physics import HiddenPhysics
 from dynid._families.narx import NARX
@@ -10,7 +11,7 @@ from dynid._families.statespace import StateSpace
 
 AUTOMATIC: tuple[type[Family], ...] = (ARX, StateSpace, NARX, NeuralODE)
 """Those that compete when none is named."""
-_ON_REQUEST: tuple[type[Family], ...] = (HiddenPhysics,)
+_ON_REQUEST: tuple[type[Family], ...] = (Equations, HiddenPhysics)
 FAMILIES = {family.name: family for family in AUTOMATIC + _ON_REQUEST}
 
 

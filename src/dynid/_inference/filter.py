@@ -115,14 +115,23 @@ def _first_guess(dynamics: Dynamics, noise: Noise, track: Track) -> tuple[Floats
     if dynamics.linear or not dynamics.continuous:
         return centre, 3 * root
     # A nonlinear field is only valid near its data: start from the anchor whose free run fits the first rows best.
-    x, errors = anchors, np.zeros(len(anchors))
+    known = dynamics.started(anchors, np.tile(track.drive[0], (len(anchors), 1)))
+    guesses = anchors if known is anchors else np.concatenate([anchors, known])
+    x, errors = guesses, np.zeros(len(guesses))
     seen = measured_rows(track.outputs)
     elapsed = np.cumsum(track.drive[:, -1])
     last = max(seen[:_GUESS_ROWS].max(initial=0), np.searchsorted(elapsed, 1.0))
     for drive, y in zip(track.drive[: last + 1], track.outputs, strict=False):
         x, predicted = advance_each(dynamics, x, np.tile(drive, (len(x), 1)))
         errors += np.where(np.isnan(y), 0.0, predicted - y) ** 2 @ np.ones(len(y))
-    return anchors[np.argmin(np.nan_to_num(errors, nan=np.inf))], 0.5 * root
+    errors = np.nan_to_num(errors, nan=np.inf)
+    free, started = errors[: len(anchors)], errors[len(anchors) :]
+    # The starts that a model knows hold unless the record plainly begins elsewhere, as a continuation does.
+    if not started.min(initial=np.inf) < 4 * free.min() + 9 * min(last + 1, len(seen)) * (noise.measurement**2).sum():
+        return anchors[np.argmin(free)], 0.5 * root
+    start = known[np.argmin(started)]
+    shifted = dynamics.started(start + 1e-6 * root.T, np.tile(track.drive[0], (len(root), 1)))
+    return start, 0.5 * (shifted - start).T / 1e-6
 
 
 def smooth(dynamics: Dynamics, noise: Noise, track: Track) -> Estimate:

@@ -42,6 +42,8 @@ class Document:
     guesses: dict[str, Guess] = field(default_factory=dict)
     per_experiment: dict[str, int] = field(default_factory=dict)
     noises: dict[str, Definition] = field(default_factory=dict)
+    declarations: list[int] = field(default_factory=list)
+    """The lines that hold guesses, bounds or ``per experiment``."""
 
     @property
     def definitions(self) -> list[Definition]:
@@ -117,6 +119,7 @@ def _declaration(name: str, reader: Reader, document: Document) -> None:
         reader.expect("experiment")
     if not (guess or separate):
         raise reader.unexpected(f"the rest of one of {_FORMS}")
+    document.declarations.append(reader.line)
     for name in names:
         if guess and name in document.guesses:
             earlier = document.guesses[name]

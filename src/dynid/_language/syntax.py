@@ -122,10 +122,13 @@ class Reader:
         if len(text) > MAX_LINE:
             raise Mistake(f"it has {len(text):,} characters, and the limit is {MAX_LINE:,}. Split it up.")
         self.line, self._at, self._depth, self._tokens = line, 0, 0, []
+        self.text, self.comment = text, ""
         for match in _TOKEN.finditer(text.rstrip()):
-            if (kind := str(match.lastgroup)) != "comment":
+            if (kind := str(match.lastgroup)) == "comment":
+                self.comment = match[kind]
+            else:
                 found = _TYPESET.get(match[kind], match[kind]) if kind == "sign" else match[kind]
-                self._tokens.append(Token(kind, found, match.start(kind), match.end()))
+                self._tokens.append(Token(kind, found, match.start(kind) - (kind == "quoted"), match.end()))
         self._tokens.append(Token("end", "", len(text), len(text)))
 
     @property
@@ -169,6 +172,16 @@ class Reader:
         elif token.text == "'":
             advice = " A derivative can only be defined, not used: give its right-hand side a name and use that."
         return Mistake(f"{found} where {wanted} should be.{advice}")
+
+    def argument_texts(self) -> list[str]:
+        """The arguments of the call that comes next, as they are written."""
+        self.name()
+        texts = list[str]()
+        while self.take(",") or (not texts and self.take("(")):
+            first = self.next.start
+            self.expression()
+            texts.append(self.text[first : self.next.start].strip())
+        return texts
 
     def expression(self) -> Node:
         terms = [self._product()]

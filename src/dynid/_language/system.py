@@ -32,6 +32,8 @@ class System:
         which have a value for each experiment.
     free_starts
         The states whose start is not given by an expression.
+    fitted
+        The parameters, then the free starts as ``x(0)``.
     formulas
         The helpers and the known starts, each after all that it uses.
     unknowns
@@ -52,6 +54,7 @@ class System:
         self.shared = tuple(name for name in used if name not in defined and name not in document.per_experiment)
         self.separate = tuple(name for name in used if name not in defined and name in document.per_experiment)
         self.parameters = self.shared + self.separate
+        self.fitted = (*self.parameters, *map(start_of, self.free_starts))
         every = (node for entry in document.definitions for node in nodes(entry.expression))
         self.unknowns = tuple(node for node in every if isinstance(node, Call) and node.place)
         self._check_columns()
@@ -77,7 +80,7 @@ class System:
     @property
     def derived(self) -> tuple[str, ...]:
         """The helpers of parameters and starts alone, which are reported beside the parameters."""
-        fitted = {*self.parameters, *map(start_of, self.free_starts)}
+        fitted = set(self.fitted)
         return tuple(
             name
             for name in self.document.helpers
@@ -165,7 +168,7 @@ class System:
                 raise document.error(line, f"'{state}' is not a state, so it has no start.{advice}")
 
     def _check_declarations(self) -> None:
-        document, fitted = self.document, {*self.parameters, *map(start_of, self.free_starts)}
+        document, fitted = self.document, self.fitted
         declared = {name: guess.line for name, guess in document.guesses.items()} | document.per_experiment
         for name, line in declared.items():
             if name in fitted:
@@ -177,7 +180,7 @@ class System:
             elif name in self.inputs or name == TIME:
                 fault = f"'{name}' comes from the record, so it is not fitted. Remove this line."
             else:
-                fault = f"no equation uses '{name}'.{suggestion(name, sorted(fitted)) or ' Remove this line.'}"
+                fault = f"no equation uses '{name}'.{suggestion(name, fitted) or ' Remove this line.'}"
             raise document.error(line, fault)
         for count, limit, what in [
             (len(self.parameters), MAX_PARAMETERS, "parameters"),

@@ -49,7 +49,7 @@ def initial_state(parts: Parts, track: Track, initial: Initial, fitted: Floats) 
     if isinstance(initial, Mapping):
         return _given(parts, drive, initial, fitted)
     if isinstance(initial, str) and initial == "fitted":
-        return fitted, "the state fitted at the start of the training record"
+        return parts.dynamics.started(fitted, drive), "the state fitted at the start of the training record"
     if not (isinstance(initial, str) and initial == "steady"):
         raise InputError(f"The start must be 'steady', 'fitted' or values by name (such as x=1), not {initial!r}.")
     if parts.stage.time_scale is not None:
@@ -80,4 +80,6 @@ def _given(parts: Parts, drive: Floats, values: Mapping[str, float], fitted: Flo
     given = parts.state_units.standardise(np.array([values.get(name, np.nan) for name in names], float))
     listed = ", ".join(f"{name} = {value:g}" for name, value in values.items())
     start = f"given ({listed}), {others}" if np.isnan(given).any() else f"given ({listed})"
-    return np.where(np.isnan(given), fitted, given), start
+    # A known start may depend on those that were given.
+    known = parts.dynamics.started(np.where(np.isnan(given), fitted, given), drive) if np.isnan(shown).all() else fitted
+    return np.where(np.isnan(given), known, given), start

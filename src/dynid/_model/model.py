@@ -14,6 +14,14 @@ from dynid._errors import DivergenceError, InputError
 from dynid._inference.filter import smooth
 from dynid._inference.runs import predict_ahead, run_after_warmup
 from dynid._model import storage
+from dynid._model.equations import (
+    UnknownTerm,
+    fitted_text,
+    parameter_values,
+    separate_names,
+    unknown_terms,
+    with_parameters,
+)
 from dynid._model.initial import Initial, default_warmup, forecast_origin, initial_state, whole_number
 from dynid._model.matrices import Matrices, matrices
 from dynid._model.parts import Parts
@@ -43,6 +51,26 @@ class Model(Parts):
     def dt(self) -> float | None:
         """The sample time. None for a continuous-time model."""
         return None if self.dynamics.continuous else self.stage.step
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        """The values of the named parameters and of the fitted starts. Black-box families have none."""
+        return parameter_values(self)
+
+    @property
+    def equations(self) -> str:
+        """The text of the model's equations, with the fitted values as its guesses. It can be fitted again."""
+        return fitted_text(self)
+
+    @property
+    def unknowns(self) -> tuple[UnknownTerm, ...]:
+        """Each ``unknown(...)`` of the equations as a function, in the order of the text."""
+        return unknown_terms(self)
+
+    @numerics()
+    def with_parameters(self, parameters: Mapping[str, float]) -> "Model":
+        """The same equations with new values for some parameters, constants or fitted starts such as ``x(0)``."""
+        return with_parameters(self, parameters)
 
     @numerics()
     def simulate(
@@ -78,10 +106,9 @@ class Model(Parts):
         DivergenceError
             If the run blows up. It says where, and holds the rows before.
         """
-        if parameters:
-            raise InputError(
-                f"A {self.family} model has no named parameters, so '{next(iter(parameters))}' cannot be set."
-            )
+        if parameters is not None:
+            changed = self.with_parameters(parameters)
+            return changed.simulate(data, warmup=warmup, initial=initial, times=times, until=until, every=every)
         if warmup is not None:
             warmup = whole_number(warmup, "The warm-up", 0)
             if warmup and initial is not None:
@@ -91,8 +118,8 @@ class Model(Parts):
                 f"A discrete-time model steps by {self.dt:.6g}, not {every:g}. Leave out --every (every=)."
             )
         record, experiments = self.columns.arrange(self.columns.schedule(data, times, until, every))
-        # Experiments take their own fitted starts only if they are as many as in training.
-        paired = len(experiments) == len(self.starts)
+        # Experiments take their own fitted starts by name, or else only if they are as many as in training.
+        paired, names = len(experiments) == len(self.starts), self.stage.runs or ()
         outputs, skipped, starts = [], [], []
         for index, experiment in enumerate(experiments):
             track = self.stage.track(experiment)
@@ -105,7 +132,8 @@ class Model(Parts):
                     + ", where the outputs end; only the rows after them are a forecast" * ends
                 )
             else:
-                x, start = self._start(track, initial, self.starts[index if paired else 0])
+                own = names.index(experiment.name) if experiment.name in names else index * paired
+                x, start = self._start(track, initial, self.starts[own])
                 outputs.append(roll(self.dynamics, x, track.drive)[1][track.rows])
                 starts.append(start)
             skipped.append(rows)
@@ -166,8 +194,11 @@ class Model(Parts):
         return _checked(run, experiments, values)
 
     @numerics()
-    def derivative(self, state: Any, inputs: Any = ()) -> Floats:
-        """A continuous-time model's field at `state` (in the order of `state_names`), or at each row of states."""
+    def derivative(self, state: Any, inputs: Any = (), *, time: Any = None) -> Floats:
+        """A continuous-time model's field at `state` (in the order of `state_names`), or at each row of states.
+
+        Equations that use the time take it to be `time`, or else the first of the training record.
+        """
         if self.stage.time_scale is None:
             raise InputError(f"A {self.family} model steps in discrete time and has no derivative.")
         x, u = np.asarray(state, float), np.atleast_1d(np.asarray(inputs, float))
@@ -177,6 +208,9 @@ class Model(Parts):
             )
         rows = self.state_units.standardise(np.atleast_2d(x))
         held = np.broadcast_to(self.stage.inputs.standardise(u), (len(rows), u.shape[-1]))
+        if self.stage.runs is not None:
+            times = np.broadcast_to(self.columns.span[0] if time is None else time, len(rows))
+            held = np.column_stack([held, times, np.full(len(rows), -1.0)])
         return (derivative_each(self.dynamics, rows, held) * self.state_units.scale / self.stage.time_scale).reshape(
             x.shape
         )
@@ -239,7 +273,8 @@ class Model(Parts):
         return given
 
     def _start(self, track: Track, initial: Initial | None, fitted: Floats) -> tuple[Floats, str]:
-        if initial is None and self.inputs:
+        knows_start = self.dynamics.started(fitted, track.drive[0]) is not fitted
+        if initial is None and self.inputs and not knows_start:
             try:
                 return initial_state(self, track, "steady", fitted)
             except InputError:
@@ -257,7 +292,11 @@ class Model(Parts):
     def _notes(self, experiments: list[Experiment]) -> tuple[str, ...]:
         missing = sum(int(np.isnan(experiment.inputs).sum()) for experiment in experiments)
         how = "held at the value before" if self.stage.hold == "zero" else "interpolated"
-        return (f"{missing} missing input values were {how}.",) if missing else ()
+        notes = [f"{missing} missing input values were {how}."] if missing else []
+        strangers = [run.name for run in experiments if run.name not in (self.stage.runs or ())]
+        if strangers and (separate := separate_names(self)):
+            notes.append(f"For {strangers[0]}, which was not fitted, the mean of {', '.join(separate)} was used.")
+        return tuple(notes)
 
     def _output_run(
         self,

@@ -58,7 +58,9 @@ class Parts:
 
     @property
     def state_units(self) -> Scaling:
-        """States that hold an output have its units. The others have none."""
+        """States that hold an output have its units. The others have none, unless the dynamics know theirs."""
+        if (units := self.dynamics.units) is not None:
+            return units
         outputs = self.stage.outputs
         pairs = [
             (0, 1) if held is None else (outputs.offset[held[0]], outputs.scale[held[0]])

@@ -26,6 +26,8 @@ class Columns:
     span: tuple[float, float]
     """The first and last time of the first experiment."""
     overrides_time: bool
+    replicates: bool = False
+    """Whether a time may repeat in the files that the model reads."""
 
     @classmethod
     def of(cls, data: Data) -> Self:
@@ -38,6 +40,7 @@ class Columns:
             data.dt or 1.0,
             (first, last),
             data.overrides_time,
+            any((np.diff(run.time) == 0).any() for run in data.experiments),
         )
 
     def arrange(self, source: Any) -> tuple[Data, list[Experiment]]:
@@ -51,6 +54,7 @@ class Columns:
                 dt=self.dt,
                 experiment_name=self.experiment,
                 overrides_time=self.overrides_time,
+                replicates=self.replicates,
             )
         if not source.has_clock and self.dt != 1:
             runs = source.experiments
@@ -72,7 +76,7 @@ class Columns:
         parts = np.split(table, np.cumsum([len(run) for run in source.experiments])[:-1])
         experiments = []
         for run, part in zip(source.experiments, parts, strict=True):
-            name = f"experiment '{run.name}'" if len(parts) > 1 else "the record"
+            name = f"experiment '{run.name}'" if len(parts) > 1 or source.experiment_name else "the record"
             experiments.append(Experiment(name, run.time, *np.split(part, [len(self.inputs)], axis=1)))
             for signal, values in zip(self.inputs, part.T, strict=False):
                 if np.isnan(values).all():
@@ -114,6 +118,11 @@ class Columns:
         shell = Data({name: [0.0] for name in self.outputs}, {name: [0.0] for name in self.inputs}, dt=1.0)
         shell.time_name, shell.experiment_name = self.time, self.experiment
         return shell.with_experiments(experiments)
+
+
+def label_of(name: str) -> str:
+    """The user's own label for an experiment that `Columns.arrange` has named."""
+    return name.removeprefix("experiment '").removesuffix("'")
 
 
 def _steps(first: float, last: float, step: float) -> Any:

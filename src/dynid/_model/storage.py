@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from dynid._dynamics.deep import DeepField, StateNetwork, perceptron
+from dynid._dynamics.equations import MAX_TRIES, EquationField
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import Array, Dynamics
 from dynid._dynamics.lagged import Lagged, Polynomial
@@ -34,6 +35,7 @@ _FORMS: dict[str, type[Dynamics]] = {
     "polynomial": Polynomial,
     "field": NeuralField,
     "deep-field": DeepField,
+    "equations": EquationField,
 }
 
 
@@ -55,6 +57,8 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         "sizes": {field.name: getattr(dynamics, field.name) for field in fields if field.type is not Array},
         "stage": {"step": stage.step, "time_scale": stage.time_scale, "taps": stage.taps, "hold": stage.hold},
     }
+    if stage.runs is not None:
+        header["stage"]["runs"] = stage.runs
     arrays = {
         "inputs": np.stack([stage.inputs.offset, stage.inputs.scale]),
         "outputs": np.stack([stage.outputs.offset, stage.outputs.scale]),
@@ -103,7 +107,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                     f"{FORMAT_VERSION}). Upgrade dynid to open it."
                 )
             arrays = {name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
-        return _assemble(header, arrays)
+        try:
+            return _assemble(header, arrays)
+        except InputError as error:
+            raise ValueError(str(error)) from None
     except InputError:
         raise
     # Whatever a damaged archive makes zipfile, json, NumPy or the checks below raise, the remedy is the same.
@@ -133,7 +140,9 @@ def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
         {name: block.shape for name, block in blocks.items()} == dynamics.layout,
         "its parameters have other sizes",
     )
-    stage = header["stage"] | {"taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])}
+    stage = _frozen(header["stage"]) | {
+        "taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])
+    }
     fields = {
         "family": str(header["family"]),
         "settings": dict(header["settings"]),
@@ -173,6 +182,9 @@ def _check(model: Parts) -> None:
         all(0 <= column < inputs and 0 <= lag <= MAX_LAG for column, lag in stage.taps),
         "a delay is out of range",
     )
+    if isinstance(dynamics, EquationField):
+        _check_equations(dynamics, model)
+    inputs += 0 if stage.runs is None else 2
     _require(dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes")
     sources = noise.process.shape[1]
     _require(
@@ -194,6 +206,19 @@ def _check(model: Parts) -> None:
             (states.shape, network.origins.shape, network.spans.shape) == ((n,), (runs,), (runs, 2)),
             "its state network has other sizes",
         )
+
+
+def _check_equations(field: EquationField, model: Parts) -> None:
+    columns, runs = model.columns, model.stage.runs or ()
+    fresh = EquationField.of(field.text, columns.inputs, columns.outputs, model.stage)
+    _require(
+        (field.input_names, field.output_names, field.states) == (columns.inputs, columns.outputs, fresh.states)
+        and field.runs == len(runs) == len(model.starts)
+        and all(isinstance(run, str) for run in runs),
+        "its equations have other names",
+    )
+    shapes = [list(map(np.shape, jax.tree.leaves(one.with_theta(None)))) for one in (field, fresh)]
+    _require(shapes[0] == shapes[1] and 0 < field.integration[2] <= MAX_TRIES, "its equations have other units")
 
 
 def _require(condition: Any, fault: str) -> None:

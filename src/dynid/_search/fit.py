@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dynid._assessment.intervals import estimate
 from dynid._assessment.verdict import verdict
 from dynid._data.data import Data
 from dynid._dynamics.kernels import numerics
@@ -21,7 +22,7 @@ from dynid._model.initial import whole_number
 from dynid._model.model import Model
 from dynid._model.records import Columns
 from dynid._model.score import Score
-from dynid._search.checks import check_fittable
+from dynid._search.checks import check_informative, check_record
 from dynid._search.holdout import PARTS, hold_out, judge_on
 from dynid._search.preparation import at_rest_before, split_at_gaps
 from dynid._search.progress import progress_bar
@@ -66,11 +67,14 @@ def fit(
     progress
         Show a progress bar on standard error.
     """
-    check_fittable(data)
+    check_record(data)
     start = start.model if isinstance(start, Result) else start
     families, data = _families(model, start, data)
-    whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed)
-    task, scored_on = _judged(whole, validation)
+    structured = all(family.structured for family in families)
+    if not structured:
+        check_informative(data)
+    whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed, structured)
+    task, scored_on = (whole, "training") if structured and validation is None else _judged(whole, validation)
     once = not any(family.holds_out for family in families)
     if once and scored_on == "held-out":
         task, scored_on = dataclasses.replace(whole, held_out=task), "training"
@@ -83,6 +87,9 @@ def fit(
             task, scored_on = whole, "training"
             fits = _search(families, task, start, report)
         judge = task.judge
+        if structured and scored_on == "training" and any("stiffness" in fit.model.settings for fit in fits):
+            # It was not fitted as one free run from its start, so it is judged like any other model.
+            judge = judge_on(task.experiments, task.outputs, held_out=False) or judge
         # The charge for parameters is for choosing sizes, and would make any large network's free run look useless.
         horizon = (dataclasses.replace(judge, held_out=True) if once else judge).horizon_for(list(fits))
         winner = _winner(list(fits), judge, horizon)
@@ -97,7 +104,20 @@ def fit(
     ranking = tuple((fit.model, _score(judge, fit, horizon)) for fit in [scored, *others])
     score = ranking[0][1]
     quality = verdict(score, judge.baseline(horizon), scored_on != "training", bool(data.input_names))
-    return Result(final.model, final.status, final.iterations, score, scored_on, *quality, ranking, notes + final.notes)
+    parameters, correlations = estimate(final.problem) if final.problem else ({}, {})
+    notes += final.notes
+    return Result(
+        final.model,
+        final.status,
+        final.iterations,
+        score,
+        scored_on,
+        *quality,
+        ranking,
+        notes,
+        parameters,
+        correlations,
+    )
 
 
 def _winner(fits: list[Fit], judge: Judge, horizon: int | None) -> Fit:
@@ -146,25 +166,31 @@ def _families(model: Any, start: Model | None, data: Data) -> tuple[list[Family]
     return families[:1], data
 
 
-def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task, tuple[str, ...]]:
+def _task(data: Data, start: Model | None, hold: Hold, seed: int, structured: bool) -> tuple[Task, tuple[str, ...]]:
     """All the rows, judged by themselves."""
     if hold not in ("zero", "linear"):
         raise InputError(f"The hold must be 'zero' or 'linear', not {hold!r}.")
     columns = Columns.of(data) if start is None else Columns.of(start.columns.arrange(data)[0])
     given = columns.arrange(data)[1]
-    experiments, notes = split_at_gaps(given, columns.dt), data.notes
+    experiments, notes = given if structured else split_at_gaps(given, columns.dt), data.notes
     if len(experiments) > len(given):
         notes += (f"Long gaps in the inputs split the record into {len(experiments)} experiments.",)
-    if missing := sum(int(np.isnan(run.inputs).sum()) for run in experiments):
+    # A condition such as a batch's temperature may be written once, and is not unknown in between.
+    varying = [run.inputs[:, np.fmax.reduce(run.inputs) > np.fmin.reduce(run.inputs)] for run in experiments]
+    if missing := sum(int(np.isnan(inputs).sum()) for inputs in varying):
         notes += (f"{missing} missing input values were bridged by the {hold} hold.",)
-    if given[0].inputs.size and (skips := sum(int((np.diff(run.time) > 1.5 * columns.dt).sum()) for run in given)):
+    if any(inputs.size for inputs in varying) and (
+        skips := sum(int((np.diff(run.time) > 1.5 * columns.dt).sum()) for run in given)
+    ):
         notes += (f"At {skips} longer steps in time, the inputs were continued by the {hold} hold.",)
     inputs = start.stage.inputs if start else Scaling.of(np.concatenate([run.inputs for run in given]))
     outputs = start.stage.outputs if start else Scaling.of(np.concatenate([run.outputs for run in given]))
-    if experiments and (rested := at_rest_before(experiments, columns.dt, outputs)):
+    if experiments and not structured and (rested := at_rest_before(experiments, columns.dt, outputs)):
         experiments = rested
         notes += ("The input steps right at the start, so the plant is taken to be at rest before it.",)
     judge = judge_on(experiments, outputs, held_out=False)
+    if structured and max(map(len, experiments)) > 1:
+        judge = Judge(experiments, [0] * len(experiments), outputs, held_out=False)
     if judge is None:
         raise InputError(
             "Too few rows: no experiment has two rows with a measured output. Check the experiment column."

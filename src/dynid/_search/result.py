@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from dynid._assessment.intervals import Parameter
 from dynid._assessment.verdict import Verdict, state_verdicts
 from dynid._model.model import Model
 from dynid._model.score import Score
@@ -25,7 +26,10 @@ class Result:
     ranking
         The best candidate of each family that was tried, with its score: the chosen one, then by error.
     parameters
-        Named physical parameters. Black-box families have none.
+        Named physical parameters, quantities derived from them and fitted starts, with their intervals. Black-box
+        families have none.
+    correlations
+        ``correlations["a"]["b"]``, between those that the data determine.
     notes
         What was assumed, or done to the data.
     """
@@ -39,7 +43,8 @@ class Result:
     reason: str
     ranking: tuple[tuple[Model, Score | None], ...]
     notes: tuple[str, ...] = ()
-    parameters: dict[str, Any] = field(default_factory=dict)
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    correlations: dict[str, dict[str, float]] = field(default_factory=dict)
 
     @property
     def states(self) -> dict[str, str]:
@@ -56,7 +61,8 @@ class Result:
             "score": self.score and self.score.to_dict() | {"on": self.scored_on},
             "verdict": self.verdict,
             "reason": self.reason,
-            "parameters": self.parameters,
+            "parameters": {name: parameter.to_dict() for name, parameter in self.parameters.items()},
+            "correlations": self.correlations,
             "states": self.states,
             "ranking": [{"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking],
             "notes": list(self.notes),
@@ -71,6 +77,9 @@ class Result:
         ]
         if self.model.dt is None:
             lines.append(("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items())))
+        width = max(map(len, self.parameters), default=0)
+        for place, (name, parameter) in enumerate(self.parameters.items()):
+            lines.append(("" if place else "Parameters", f"{name:<{width}} = {parameter}"))
         if len(self.ranking) > 1:
             errors = [
                 f"{model.family} {f'{100 * score.relative:.3g}%' if score else 'diverged'}"

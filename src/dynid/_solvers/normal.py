@@ -68,7 +68,7 @@ class Factor:
             band = normal.band()
             band[0] += damping
             self._band = _checked(lapack.dpbtrf(band, lower=1, overwrite_ab=1))
-            self._coupling = self._substitute(normal.coupling.reshape(-1, len(theta)).T[self.columns].T)
+            self._coupling = self._substitute(normal.coupling.reshape(band.shape[1], len(theta)).T[self.columns].T)
             schur -= self._coupling.T @ self._coupling
         schur.flat[:: len(schur) + 1] += penalty[self.columns]
         if slope is not None:
@@ -103,6 +103,16 @@ class Factor:
         if not len(self._schur):
             return np.zeros(0)
         return (lapack.dtrtri(self._schur, lower=1)[0] ** 2).sum(axis=0)
+
+
+def eliminate_states(normal: Normal) -> Floats:
+    """``JᵀJ`` of the parameters when the states follow them: the Schur complement, which may be singular."""
+    size = len(normal.gram)
+    if not size:
+        return normal.gram
+    band = _checked(lapack.dpbtrf(normal.band(), lower=1))
+    coupling = lapack.dtbtrs(band, normal.coupling.reshape(-1, size), uplo="L")[0]
+    return normal.gram - coupling.T @ coupling
 
 
 def _checked(result: tuple[Floats, int]) -> Floats:

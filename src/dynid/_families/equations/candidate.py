@@ -40,6 +40,8 @@ class Candidate:
         The rate at which its run is drawn to the data. Zero is a free run.
     nodes, stiffness
         If there are nodes, it is fitted as a trajectory and not as a run.
+    loss, fitted
+        Once it is finished: minus twice its log evidence, and how many numbers the data have settled.
     """
 
     record: EquationRecord
@@ -53,6 +55,8 @@ class Candidate:
     stiffness: float = math.inf
     status: Status = Status.ITERATION_LIMIT
     iterations: int = 0
+    loss: float = math.inf
+    fitted: float = 0.0
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -165,11 +169,11 @@ class Candidate:
         return self.replace(nodes=None, stiffness=math.inf, pull=pull)
 
     @property
-    def stiffness_ratio(self) -> float:
+    def stable_steps(self) -> float:
         """About how many steps an explicit method would need in a row just to stay stable."""
         states, record = self.run[0], self.record
         rows = np.flatnonzero(np.isfinite(states).all(axis=1))
         rows = rows[:: len(rows) // 40 + 1]
         if not len(rows):
             return 0.0
-        return float(np.mean(self.field.decay_rates(states[rows], record.inputs[rows]) * record.drive[rows, -1]) / 3.3)
+        return float(self.field.stable_steps(states[rows], record.inputs[rows], record.drive[rows, -1]).mean())

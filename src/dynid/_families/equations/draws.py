@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dynid._dynamics.equations import EquationField
 from dynid._dynamics.guided import GuidedField
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.record import EquationRecord
@@ -82,6 +83,14 @@ class Draws:
         held = not signed and all(values.values())
         return Candidate(self.record, field, self._weighting, self.limits(field, sizes, held=held), term_spreads(field))
 
+    def resumed(self, earlier: EquationField) -> Candidate:
+        """The guesses, with the unknown terms of an earlier fit of the same equations."""
+        start = self.draw(0, np.random.default_rng(0))
+        weights = {name: block for name, block in earlier.blocks.items() if name not in ("shared", "separate")}
+        field = start.field.replace(width=earlier.width, term_units=earlier.term_units, theta=None)
+        field = field.with_blocks(**start.field.blocks | weights)
+        return start.replace(field=field, limits=self.limits(field), spreads=term_spreads(field), variance=1e-8)
+
     def _start(
         self, state: str, guesses: dict[str, float], size: float, number: int, random: np.random.Generator
     ) -> Floats:
@@ -142,7 +151,11 @@ class Draws:
             starts=field.state_units[1, states] * np.where(hidden, 0.3, 1.0),
         )
         logarithmic = field.pack(False, shared=True, separate=True, starts=hidden)
-        return Prior(field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, scale=scale)
+        # Pulling the inner weights to zero would switch the units off before they are of any use.
+        centre = field.pack(**{name: block for name, block in field.blocks.items() if name.startswith("inner")})
+        return Prior(
+            field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, None, centre, scale
+        )
 
 
 def term_spreads(field: GuidedField) -> Floats:

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-import numpy as np
-
+from dynid._dynamics.equations import STIFF
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws
 from dynid._families.family import Task
@@ -15,8 +14,6 @@ PULLS = (6.0, 1.5, 0.3, 0.0)
 EXACT = 1e-4
 """An error, in spreads, that no other optimum could beat by enough to matter."""
 SEARCH_TOLERANCE, _SEARCH_TRIES = 1e-6, 400
-STIFF = 12.0
-"""From this many stable explicit steps in a row, the implicit method is the quicker."""
 _LOST = 0.2
 _FEWEST, _MOST = 6, 64
 _SAME = 1.02
@@ -88,9 +85,9 @@ class Search:
         last = min(route.fits.values(), key=lambda fit: (fit.cost == math.inf, fit.pull))
         if last.cost == math.inf:
             failed = all(min(map(other.cost, PULLS)) == math.inf for other in self.routes)
-            return failed and (len(self.routes) >= 2 or last.stiffness_ratio > STIFF)
+            return failed and (len(self.routes) >= 2 or last.stable_steps > STIFF)
         leads = last.cost < min((other.cost(last.pull) for other in self.routes), default=math.inf)
-        return leads and last.stiffness_ratio > STIFF
+        return leads and last.stable_steps > STIFF
 
     @property
     def chaotic(self) -> bool:

@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from dynid._data.data import Experiment
 from dynid._families.annealing import NOISE_FLOOR
 from dynid._families.equations.record import EquationRecord
 from dynid._language.document import NOISE_KINDS
@@ -101,6 +103,29 @@ class Weighting:
         return float(
             (self.squares(record, predicted) / self.deviations**2).sum() + 2 * record.counts @ np.log(self.deviations)
         )
+
+
+def check_noises(system: System, experiments: Sequence[Experiment]) -> None:
+    """Refuse values that the stated noise cannot have given."""
+    for column, name in enumerate(system.outputs):
+        kind = _kind(system, name)
+        for run in experiments if kind != "estimated" else ():
+            line, stated = system.document.noises[name]
+            values, what = run.outputs[:, column], name
+            if kind == "given":
+                if not isinstance(stated, Name):
+                    continue
+                values, what = (
+                    np.where(np.isnan(values), np.nan, run.inputs[:, system.inputs.index(stated.name)]),
+                    stated.name,
+                )
+            if len(rows := np.flatnonzero(values < 0 if kind == "poisson" else values <= 0)):
+                needs = {"poisson": "a count cannot be negative", "lognormal": "lognormal noise needs positive values"}
+                raise system.document.error(
+                    line,
+                    f"{needs.get(kind, 'a deviation must be positive')}, but '{what}' is {values[rows[0]]:g} at time "
+                    f"{run.time[rows[0]]:g} of {run.name}. Leave that cell empty, or choose another noise.",
+                )
 
 
 def _kind(system: System, output: str) -> str:

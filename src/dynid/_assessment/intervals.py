@@ -1,0 +1,170 @@
+"""Intervals of named parameters and of quantities derived from them."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from scipy import special
+
+from dynid._assessment.profile import Quantity, profile_limit, ratio_root
+from dynid._families.fitted import FittedProblem
+from dynid._solvers.normal import eliminate_states
+from dynid._solvers.unknowns import Point
+from dynid._types import Floats
+
+LEVEL = 0.95
+_NULL = 1e-13
+"""An eigenvalue of the normalised curvature that is rounding error."""
+_IN_NULL = 1e-4
+_QUADRATIC = 0.12
+"""How far the root of the likelihood ratio may be off, at the end of an interval, for the quadratic one to stand."""
+_PROFILED_ROWS = 40_000
+"""Quantities times rows. Beyond it the remaining starts keep their quadratic intervals."""
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A fitted value in the user's units, its standard error, and its 95% interval.
+
+    Where the data set no limit, the interval runs to the bound that was given, or is infinite.
+
+    Attributes
+    ----------
+    method
+        ``quadratic``, ``profile`` (by profile likelihood), or ``unidentifiable`` if it can change, together with
+        others, without any effect on the outputs. Then `value` is just one of many.
+    """
+
+    value: float
+    std: float
+    lower: float
+    upper: float
+    method: Literal["quadratic", "profile", "unidentifiable"] = "quadratic"
+
+    def to_dict(self) -> dict[str, Any]:
+        """As JSON can hold it, with None for what is not finite."""
+        return {k: None if isinstance(v, float) and not math.isfinite(v) else v for k, v in vars(self).items()}
+
+    def __str__(self) -> str:
+        if self.method == "unidentifiable":
+            return f"{self.value:.4g}, but the data do not determine it"
+        digits = (
+            int(np.clip(np.log10(abs(self.value) / self.std + 1) + 2.5, 3, 9))
+            if self.std > 0 and math.isfinite(self.value)
+            else 6
+        )
+        return f"{self.value:.{digits}g} ± {self.std:.2g}  [{self.lower:.{digits}g}, {self.upper:.{digits}g}]"
+
+
+@dataclass(frozen=True, eq=False)
+class Covariance:
+    """The quadratic approximation of a fitted problem, in the variables that its prior steps.
+
+    Attributes
+    ----------
+    matrix
+        The covariance along the directions that the data determine.
+    null, norms
+        The other directions as orthonormal columns, in variables that are multiplied by `norms`.
+    """
+
+    matrix: Floats
+    null: Floats
+    norms: Floats
+
+    @classmethod
+    def of(cls, fitted: FittedProblem) -> "Covariance":
+        theta, prior = fitted.point.theta, fitted.prior
+        slope, penalty = prior.slope(theta), prior.penalty
+        assert slope is not None and penalty is not None
+        gram = structure = eliminate_states(fitted.problem.linearise(fitted.point))
+        if fitted.run is not fitted.problem:
+            idle = np.zeros((fitted.field.runs, fitted.field.states))
+            structure = eliminate_states(fitted.run.linearise(Point(theta, idle)))
+        norms, values, vectors = _spectrum((structure + np.diag(penalty * ~fitted.shapeless)) * np.outer(slope, slope))
+        sizes, curvatures, axes = _spectrum((gram + np.diag(penalty)) * np.outer(slope, slope))
+        root = axes[:, curvatures > _NULL] / np.sqrt(curvatures[curvatures > _NULL]) / sizes[:, None]
+        return cls(fitted.variance * root @ root.T, vectors[:, values <= _NULL], norms)
+
+    def determines(self, gradient: Floats) -> bool:
+        """Whether the data determine a function that has this gradient."""
+        scaled = gradient / self.norms
+        return bool(np.linalg.norm(scaled @ self.null) <= _IN_NULL * np.linalg.norm(scaled))
+
+
+def _spectrum(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    matrix = np.nan_to_num(matrix, posinf=0.0, neginf=0.0)
+    norms = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1.0))
+    return norms, *np.linalg.eigh(matrix / np.outer(norms, norms))
+
+
+def estimate(fitted: FittedProblem) -> tuple[dict[str, Parameter], dict[str, dict[str, float]]]:
+    """The parameters, derived quantities and free starts, and the correlations of those that are determined."""
+    covariance, theta = Covariance.of(fitted), fitted.point.theta
+    quantities = {name: _entry(fitted, place) for name, place in fitted.positions.items() if "(0)" not in name}
+    quantities |= {name: _function(fitted, function) for name, function in fitted.derived.items()}
+    quantities |= {name: _entry(fitted, place) for name, place in fitted.positions.items() if "(0)" in name}
+    parameters, gradients = {}, {}
+    for count, (name, quantity) in enumerate(quantities.items()):
+        gradient = quantity.gradient(theta) * fitted.prior.slope(theta)
+        if covariance.determines(gradient):
+            checked = "(0)" not in name or count * fitted.run.rows < _PROFILED_ROWS
+            parameters[name], gradients[name] = _interval(fitted, covariance, quantity, gradient, checked), gradient
+        else:
+            parameters[name] = Parameter(quantity.value(theta), math.inf, *quantity.bounds, "unidentifiable")
+    rows = np.reshape(
+        [gradient / (parameters[name].std or 1) for name, gradient in gradients.items()], (-1, len(theta) or 1)
+    )
+    matrix = np.clip(rows @ covariance.matrix @ rows.T, -1, 1).tolist() if gradients else []
+    return parameters, {
+        name: dict(zip(gradients, row, strict=True)) for name, row in zip(gradients, matrix, strict=True)
+    }
+
+
+def _entry(fitted: FittedProblem, place: int) -> Quantity:
+    prior, unit = fitted.prior, 1.0 * (np.arange(len(fitted.point.theta)) == place)
+    assert prior.lower is not None and prior.upper is not None
+    return Quantity(
+        lambda theta: float(theta[place]), lambda _: unit, (float(prior.lower[place]), float(prior.upper[place]))
+    )
+
+
+def _function(fitted: FittedProblem, function: Callable[[Floats], float]) -> Quantity:
+    def differences(places: list[int], theta: Floats) -> Floats:
+        gradient, slope = np.zeros(len(theta)), fitted.prior.slope(theta)
+        assert slope is not None
+        for place in places:
+            step = 1e-6 * min(abs(theta[place]) or math.inf, slope[place]) * (np.arange(len(theta)) == place)
+            gradient[place] = (function(theta + step) - function(theta - step)) / (2 * step[place])
+        return gradient
+
+    used = np.flatnonzero(differences(list(fitted.positions.values()), fitted.point.theta)).tolist()
+    return Quantity(function, functools.partial(differences, used), (-math.inf, math.inf))
+
+
+def _interval(
+    fitted: FittedProblem, covariance: Covariance, quantity: Quantity, gradient: Floats, checked: bool
+) -> Parameter:
+    """Quadratic in the stepped variables where the likelihood at its ends bears that out, and else by profile."""
+    point, prior = fitted.point, fitted.prior
+    value, along = quantity.value(point.theta), covariance.matrix @ gradient
+    std = math.sqrt(max(gradient @ along, 0.0))
+    if not std > 0 or not math.isfinite(value):
+        return Parameter(value, 0.0, value, value)
+    reach = float(special.stdtrit(min(fitted.freedom, 1e9), (1 + LEVEL) / 2))
+    limits, profiled = [], False
+    for side in (-1, 1):
+        end = prior.move(point, Point(side * reach * along / std, np.zeros_like(point.states)))
+        limit = quantity.value(end.theta)
+        if checked and not (_sharp(fitted, std, value) or abs(ratio_root(fitted, end) / reach - 1) < _QUADRATIC):
+            limit, profiled = profile_limit(fitted, quantity, side * std, reach), True
+        limits.append(limit)
+    return Parameter(value, std, min(*limits, value), max(*limits, value), "profile" if profiled else "quadratic")
+
+
+def _sharp(fitted: FittedProblem, std: float, value: float) -> bool:
+    """Whether the data are so exact that the likelihood's shape is that of rounding errors."""
+    return fitted.variance < 1e-12 and std < 1e-4 * abs(value)

@@ -1,0 +1,85 @@
+"""The profile likelihood: how far one quantity can move, with all else refitted, before the fit suffers."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from dynid._families.fitted import FittedProblem
+from dynid._solvers.loop import Solution, solve
+from dynid._solvers.pinned import Pinned
+from dynid._solvers.unknowns import Point
+from dynid._types import Floats
+
+_STEPS = 14
+_CLOSE = 0.02
+_FAR = 1e3
+"""A profile that is still low at this many times the value and its error is taken to stay so."""
+
+
+class Quantity(NamedTuple):
+    """A function of `theta`."""
+
+    value: Callable[[Floats], float]
+    gradient: Callable[[Floats], Floats]
+    bounds: tuple[float, float]
+
+
+def _cost(fitted: FittedProblem, point: Point) -> float:
+    return fitted.problem.cost(point) + fitted.prior.cost(point.theta)
+
+
+def ratio_root(fitted: FittedProblem, point: Point) -> float:
+    """The root of twice the log likelihood ratio: the distance from the optimum in standard errors."""
+    excess = (_cost(fitted, point) - fitted.cost) / fitted.variance
+    return math.sqrt(max(excess, 0.0)) if math.isfinite(excess) else math.inf
+
+
+def profile_limit(fitted: FittedProblem, quantity: Quantity, std: float, reach: float) -> float:
+    """The value, on the side that the sign of `std` points to, at which `ratio_root` reaches `reach`."""
+    side, centre = math.copysign(1.0, std), quantity.value(fitted.point.theta)
+    bound = quantity.bounds[side > 0]
+    room = side * (bound - centre)
+    # The last point known to be inside and the nearest one outside, as distances with their roots.
+    inside, outside, start = (0.0, 0.0), (math.inf, math.inf), fitted.point
+    distance = min(
+        reach * abs(std), room, 0.5 * abs(centre) if reach * abs(std) > abs(centre) > 0.05 * abs(std) else math.inf
+    )
+    for _ in range(_STEPS):
+        if not distance > 0:
+            return bound
+        point = _pinned(fitted, quantity, start, centre + side * distance, min(distance - inside[0], abs(std)))
+        reached, root = side * (quantity.value(point.theta) - centre), ratio_root(fitted, point)
+        if abs(root / reach - 1) < _CLOSE:
+            return centre + side * min(reached * reach / root, room)
+        if root > reach:
+            outside = min(reached, distance) if reached > inside[0] else distance, root
+        elif distance >= room or distance > _FAR * (abs(centre) + abs(std)):
+            return bound
+        elif not reached > inside[0] + 0.01 * (distance - inside[0]):
+            # It can go no further: the bounds of other parameters hold it, or the equations overflow.
+            if distance - inside[0] < 0.03 * distance:
+                return centre + side * inside[0]
+            outside = distance, math.inf
+        else:
+            inside, start = (reached, root), point
+        distance = min(_next(inside, outside, reach), room)
+    return bound if outside[0] == math.inf else centre + side * outside[0]
+
+
+def _next(inside: tuple[float, float], outside: tuple[float, float], reach: float) -> float:
+    (near, low), (far, high) = inside, outside
+    if far == math.inf:
+        return near * float(np.clip((reach / max(low, 1e-3)) ** 1.5, 1.03, 8.0))
+    share = (reach - low) / (high - low) if high < math.inf else 0.4
+    return near + (far - near) * float(np.clip(share, 0.1, 0.97))
+
+
+def _pinned(fitted: FittedProblem, quantity: Quantity, start: Point, target: float, scale: float) -> Point:
+    """The best fit with the quantity near `target`. Wherever it ends is exactly on the profile."""
+    problem = Pinned(fitted.problem, quantity.value, quantity.gradient, target, 15 * math.sqrt(fitted.variance) / scale)
+    tolerance = 0.01 * fitted.variance / max(fitted.cost, fitted.variance)
+    return solve(
+        problem, Solution(start, damping=1e-3 * fitted.variance), fitted.prior, iterations=15, tolerance=tolerance
+    ).point
