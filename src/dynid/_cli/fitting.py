@@ -61,9 +61,10 @@ def fit(
     depth: Annotated[int | None, _physics("the layers of the dynamics network.", "N")] = None,
     state_width: Annotated[int | None, _physics("the units of the state network.", "N")] = None,
     state_depth: Annotated[int | None, _physics("the layers of the state network.", "N")] = None,
-    activation: Annotated[str | None, _physics("tanh, sin, swish or gelu.", "NAME")] = None,
+    activation: Annotated[str | None, _physics("sin, tanh, swish or gelu.", "NAME")] = None,
     points: Annotated[str | None, _physics("the collocation points.", "N|data")] = None,
     stop_loss: Annotated[float | None, _physics("stop at this total loss.", "LOSS")] = None,
+    keep: Annotated[str | None, _physics("return the weights of this epoch.", "lowest|last")] = None,
     scaled: Annotated[bool | None, _physics("make the signals and the time dimensionless.")] = None,
     polish: Annotated[bool | None, _physics("follow with the trajectory solver.")] = None,
     hold: Annotated[
@@ -111,6 +112,7 @@ def fit(
         "activation": activation,
         "points": points if points in (None, "data") else _numbers(points, "--points"),
         "stop_loss": stop_loss,
+        "keep": keep,
         "scaled": scaled,
         "polish": polish,
     }

@@ -3,14 +3,14 @@
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dynid._data.data import Experiment
+from dynid._dynamics.activations import ACTIVATIONS
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import Array, Layout, apply, form
 from dynid._dynamics.stage import measured_rows
@@ -18,22 +18,6 @@ from dynid._types import Floats
 
 Layers = list[tuple[Array, Array]]
 """Each layer's weights [results, arguments] and bias."""
-
-
-@jax.custom_jvp
-def _tanh(z: Array) -> Array:
-    return jnp.tanh(z)
-
-
-# JAX's own rule keeps one more array for each layer, which costs a twentieth of an epoch.
-_tanh.defjvps(lambda tangent, value, _: tangent * (1 - value * value))
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": _tanh,
-    "sin": jnp.sin,
-    "swish": jax.nn.swish,
-    "gelu": jax.nn.gelu,
-}
 
 
 def flattened(layers: Layers) -> Floats:

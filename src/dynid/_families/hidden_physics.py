@@ -12,7 +12,8 @@ import jax
 import numpy as np
 
 from dynid._data.data import Data
-from dynid._dynamics.deep import ACTIVATIONS, DeepField, StateNetwork, flattened
+from dynid._dynamics.activations import ACTIVATIONS
+from dynid._dynamics.deep import DeepField, StateNetwork, flattened
 from dynid._dynamics.scaling import Scaling
 from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task
@@ -31,7 +32,7 @@ from dynid._solvers.loop import Status
 from dynid._types import Floats
 
 _MAX_WIDTH, _MAX_DEPTH, _MAX_POINTS, _MAX_EXPERIMENTS = 512, 10, 50_000, 50
-_PAPER: dict[str, Any] = {"width": 64, "depth": 2, "state_depth": 2, "activation": "tanh", "scaled": True}
+_PAPER: dict[str, Any] = {"width": 64, "depth": 2, "state_depth": 2, "activation": "sin", "scaled": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ class HiddenPhysics(Family):
     state_width, state_depth
         Those of the state network: `width` and 2.
     activation
-        ``"tanh"`` (the default), ``"sin"``, ``"swish"`` or ``"gelu"``.
+        ``"sin"`` (the default), ``"tanh"``, ``"swish"`` or ``"gelu"``.
     scaled
         Whether the signals and the time are made dimensionless, as they are by default.
     points
@@ -64,6 +65,9 @@ class HiddenPhysics(Family):
         One number each, or one for each stage. The rate is 1e-3 by default.
     stop_loss
         Stop once the total loss is this low.
+    keep
+        The weights to return: those of the epoch with the ``"lowest"`` loss, or of the ``"last"``. At a constant
+        rate Adam's loss jumps a hundredfold from time to time, and the last epoch may be such a one.
     polish
         Afterwards refine the field's last layer by the trajectory solver, so that its free run follows the data.
     optimiser
@@ -90,6 +94,7 @@ class HiddenPhysics(Family):
     epochs: int | Sequence[int] = 25_000
     learning_rate: float | Sequence[float] | None = None
     stop_loss: float | None = None
+    keep: Literal["lowest", "last"] = "lowest"
     polish: bool = False
     optimiser: Any = None
     extra_loss: Callable[[dict[str, Any]], Any] | None = None
@@ -104,6 +109,8 @@ class HiddenPhysics(Family):
             check_size("points, unless it is 'data',", "None" if self.points is None else self.points, 1, _MAX_POINTS)
         if self.activation not in (None, *ACTIVATIONS):
             raise InputError(f"There is no activation {self.activation!r}. Choose one of: {', '.join(ACTIVATIONS)}.")
+        if self.keep not in ("lowest", "last"):
+            raise InputError(f"keep must be 'lowest' or 'last', not {self.keep!r}.")
         if self.stop_loss is not None and not (isinstance(self.stop_loss, Real) and self.stop_loss > 0):
             raise InputError(f"stop_loss must be a number above 0, not {self.stop_loss!r}.")
         if self.optimiser is not None and not hasattr(self.optimiser, "update"):
@@ -202,6 +209,7 @@ class HiddenPhysics(Family):
                 functools.partial(record.points, network, count, random),
                 rates,
                 stop_loss=self.stop_loss,
+                keep_lowest=self.keep == "lowest",
                 observe=observe,
             )
         if descent.status is Status.DIVERGED and not descent.epochs:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from dynid._dynamics.deep import ACTIVATIONS, DeepField, Layers
+from dynid._dynamics.activations import ACTIVATIONS
+from dynid._dynamics.deep import DeepField, Layers
 from dynid._dynamics.interface import Array
 from dynid._errors import InputError
 from dynid._solvers.descent import Losses

@@ -1,5 +1,6 @@
 """Gradient descent in a compiled loop, for the two methods that are published with it."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -61,6 +62,15 @@ class Descent:
         return joined(*self.chunks)
 
 
+class _Carry(NamedTuple):
+    """What one epoch hands to the next. `lowest` are the parameters that gave `lowest_loss`."""
+
+    parameters: Any
+    state: Any
+    lowest: Any
+    lowest_loss: Array
+
+
 def joined(*histories: Mapping[str, Floats]) -> dict[str, Floats]:
     """Loss histories end to end. A loss that is absent from one was zero there."""
     histories = tuple(filter(None, histories))
@@ -94,37 +104,44 @@ def descend(
     rates: Floats,
     *,
     stop_loss: float | None = None,
+    keep_lowest: bool = False,
     observe: Callable[[Descent], Any] = lambda _: None,
 ) -> Descent:
     """Run one epoch for each of `rates`, in the precision of `parameters`.
 
     ``batches(n)`` gives arrays [n epochs, batch, ...]. `observe` sees each chunk of epochs, and stops the descent by
-    returning a true value. After Ctrl-C or an overflow, the last whole chunk is kept.
+    returning a true value. After Ctrl-C or an overflow, the last whole chunk is kept. With `keep_lowest`, the
+    parameters are those that the epoch of lowest loss began with.
     """
     kept, dtype = Descent(parameters), jax.tree.leaves(parameters)[0].dtype
     if not len(rates):
         return kept
     run, constants = _compiled(objective), jax.device_put(constants)
-    state, stop = _optimiser(objective).init(parameters), dtype.type(-np.inf if stop_loss is None else stop_loss)
+    carry = _Carry(parameters, _optimiser(objective).init(parameters), parameters, dtype.type(np.inf))
+    stop = dtype.type(-np.inf if stop_loss is None else stop_loss)
     try:
         batch = batches(EPOCHS_AT_ONCE)
         while kept.epochs < len(rates) and kept.status is Status.ITERATION_LIMIT:
             part = rates[kept.epochs : kept.epochs + EPOCHS_AT_ONCE]
             chunk = np.resize(part, EPOCHS_AT_ONCE).astype(dtype)
-            done, parameters, state, losses = run(kept.parameters, state, constants, batch, chunk, len(part), stop)
+            done, carry, losses = run(carry, constants, batch, chunk, len(part), stop)
             # XLA is still at work here.
             batch = batches(EPOCHS_AT_ONCE)
             losses = {name: np.asarray(values)[: int(done)] for name, values in losses.items()}
-            if not all(np.isfinite(values).all() for values in jax.tree.leaves((losses, parameters))):
-                return Descent(kept.parameters, kept.chunks, kept.epochs, Status.DIVERGED)
-            status = Status.REACHED_LOSS if losses["total"][-1] <= stop else Status.ITERATION_LIMIT
-            kept = Descent(parameters, (*kept.chunks, losses), kept.epochs + int(done), status)
-            if observe(kept) and status is Status.ITERATION_LIMIT:
-                return Descent(kept.parameters, kept.chunks, kept.epochs, Status.INTERRUPTED)
+            if not all(np.isfinite(values).all() for values in jax.tree.leaves((losses, carry.parameters))):
+                return dataclasses.replace(kept, status=Status.DIVERGED)
+            kept = Descent(
+                carry.lowest if keep_lowest else carry.parameters,
+                (*kept.chunks, losses),
+                kept.epochs + int(done),
+                Status.REACHED_LOSS if losses["total"][-1] <= stop else Status.ITERATION_LIMIT,
+            )
+            if observe(kept) and kept.status is Status.ITERATION_LIMIT:
+                return dataclasses.replace(kept, status=Status.INTERRUPTED)
     except KeyboardInterrupt:
         if not kept.epochs:
             raise
-        return Descent(kept.parameters, kept.chunks, kept.epochs, Status.INTERRUPTED)
+        return dataclasses.replace(kept, status=Status.INTERRUPTED)
     return kept
 
 
@@ -136,40 +153,44 @@ def _optimiser(objective: Objective) -> Any:
     return optax.with_extra_args_support(given)
 
 
+def _epoch(objective: Objective, carry: _Carry, constants: Any, batches: Any, rate: Array) -> tuple[_Carry, Losses]:
+    def step(at: tuple[Any, Any], batch: Any) -> Any:
+        def total(parameters: Any) -> tuple[Array, Losses]:
+            losses = objective.losses(parameters, constants, batch)
+            return losses["total"], losses
+
+        parameters, state = at
+        (value, losses), gradient = jax.value_and_grad(total, has_aux=True)(parameters)
+        updates, state = _optimiser(objective).update(
+            gradient, state, parameters, value=value, grad=gradient, value_fn=lambda trial: total(trial)[0]
+        )
+        return (jax.tree.map(lambda old, change: old + rate * change, parameters, updates), state), losses
+
+    (parameters, state), losses = jax.lax.scan(step, (carry.parameters, carry.state), batches)
+    losses = {name: values.mean() for name, values in losses.items()}
+    lower = functools.partial(jnp.where, losses["total"] < carry.lowest_loss)
+    lowest = jax.tree.map(lower, (carry.parameters, losses["total"]), (carry.lowest, carry.lowest_loss))
+    monitored = objective.monitors(parameters, constants) if objective.monitors else {}
+    return _Carry(parameters, state, *lowest), losses | monitored
+
+
 @functools.lru_cache(16)
 def _compiled(objective: Objective) -> Callable[..., Any]:
-    optimiser = _optimiser(objective)
+    def run(carry: _Carry, constants: Any, batches: Any, rates: Array, count: Array, stop: Array) -> Any:
+        @jax.jit  # So that finding the losses' names and running share one trace.
+        def epoch(index: Array, carry: _Carry) -> tuple[_Carry, Losses]:
+            return _epoch(objective, carry, constants, jax.tree.map(lambda part: part[index], batches), rates[index])
 
-    def epoch(parameters: Any, state: Any, constants: Any, batches: Any, rate: Array) -> Any:
-        def step(carry: Any, batch: Any) -> Any:
-            def total(parameters: Any) -> tuple[Array, Losses]:
-                losses = objective.losses(parameters, constants, batch)
-                return losses["total"], losses
+        def body(loop: Any) -> Any:
+            done, carry, history = loop
+            carry, losses = epoch(done, carry)
+            return done + 1, carry, {name: history[name].at[done].set(losses[name]) for name in losses}
 
-            (value, losses), gradient = jax.value_and_grad(total, has_aux=True)(carry[0])
-            updates, state = optimiser.update(
-                gradient, carry[1], carry[0], value=value, grad=gradient, value_fn=lambda at: total(at)[0]
-            )
-            return (jax.tree.map(lambda old, change: old + rate * change, carry[0], updates), state), losses
+        def going(loop: Any) -> Array:
+            return (loop[0] < count) & ~(loop[1].lowest_loss <= stop)
 
-        (parameters, state), losses = jax.lax.scan(step, (parameters, state), batches)
-        losses = {name: values.mean() for name, values in losses.items()}
-        return parameters, state, losses | (objective.monitors(parameters, constants) if objective.monitors else {})
-
-    def run(parameters: Any, state: Any, constants: Any, batches: Any, rates: Array, count: Array, stop: Array) -> Any:
-        def at(index: Any, parameters: Any, state: Any) -> Any:
-            return epoch(parameters, state, constants, jax.tree.map(lambda part: part[index], batches), rates[index])
-
-        def body(carry: Any) -> Any:
-            done, (parameters, state, losses) = carry[0], at(*carry[:3])
-            return done + 1, parameters, state, {name: carry[3][name].at[done].set(losses[name]) for name in losses}
-
-        def going(carry: Any) -> Array:
-            return (carry[0] < count) & ~(carry[3]["total"][carry[0] - 1] <= stop)
-
-        names = jax.eval_shape(at, 0, parameters, state)[2]
-        blank = {name: jnp.full(len(rates), jnp.nan, rates.dtype) for name in names}
-        return jax.lax.while_loop(going, body, (0, parameters, state, blank))
+        blank = {name: jnp.zeros_like(rates) for name in jax.eval_shape(epoch, 0, carry)[1]}
+        return jax.lax.while_loop(going, body, (0, carry, blank))
 
     return jax.jit(run, compiler_options=_known_options())
 
