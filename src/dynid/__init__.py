@@ -8,6 +8,12 @@ if TYPE_CHECKING:
     from dynid._data.data import Data as Data
     from dynid._data.read import read as read
     from dynid._data.systems import system as system
+    from dynid._dynamics.lifted import ARXCoefficients as ARXCoefficients
+    from dynid._dynamics.lifted import arx_from_state_space as arx_from_state_space
+    from dynid._dynamics.lifted import controllability_matrix as controllability_matrix
+    from dynid._dynamics.lifted import markov_matrix as markov_matrix
+    from dynid._dynamics.lifted import observability_matrix as observability_matrix
+    from dynid._dynamics.lifted import state_space_from_arx as state_space_from_arx
     from dynid._errors import ComputationError as ComputationError
     from dynid._errors import DivergenceError as DivergenceError
     from dynid._errors import DynidError as DynidError
@@ -16,6 +22,7 @@ if TYPE_CHECKING:
     from dynid._families.hidden_physics import HiddenPhysics as HiddenPhysics
     from dynid._families.narx import NARX as NARX
     from dynid._families.neural_ode import NeuralODE as NeuralODE
+    from dynid._families.regressor_table import regressor_table as regressor_table
     from dynid._families.statespace import StateSpace as StateSpace
     from dynid._model.model import Model as Model
     from dynid._model.model import load as load
@@ -30,6 +37,7 @@ __version__ = "0.1.0"
 # Names are imported on first use, so that reading a file or asking for help does not wait for JAX.
 _HOMES = {
     "ARX": "_families.arx",
+    "ARXCoefficients": "_dynamics.lifted",
     "ComputationError": "_errors",
     "Data": "_data.data",
     "DivergenceError": "_errors",
@@ -44,10 +52,16 @@ _HOMES = {
     "Score": "_model.score",
     "StateSpace": "_families.statespace",
     "Status": "_solvers.loop",
+    "arx_from_state_space": "_dynamics.lifted",
     "compare": "_assessment.compare",
+    "controllability_matrix": "_dynamics.lifted",
     "fit": "_search.fit",
     "load": "_model.model",
+    "markov_matrix": "_dynamics.lifted",
+    "observability_matrix": "_dynamics.lifted",
     "read": "_data.read",
+    "regressor_table": "_families.regressor_table",
+    "state_space_from_arx": "_dynamics.lifted",
     "system": "_data.systems",
 }
 __all__ = list(_HOMES)

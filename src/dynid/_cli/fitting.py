@@ -184,8 +184,6 @@ def demo(
     check_destination(out, [])
     if out.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"The plot '{out}' must end in .png, .svg or .pdf.")
-    if seed < 0:
-        raise InputError(f"The seed must be at least 0, not {seed}.")
     from dynid._report.demo import demonstrate
 
     print(demonstrate(system, out, seed=seed, progress=sys.stderr.isatty()))

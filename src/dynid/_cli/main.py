@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import dynid
-from dynid._cli import fitting, inspecting, running
+from dynid._cli import fitting, inspecting, reproducing, running
 from dynid._errors import DynidError, InputError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -21,6 +21,7 @@ for command in (
     running.compare,
     inspecting.inspect,
     fitting.demo,
+    reproducing.reproduce,
 ):
     app.command()(command)
 

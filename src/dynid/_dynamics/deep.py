@@ -20,6 +20,14 @@ Layers = list[tuple[Array, Array]]
 """Each layer's weights [results, arguments] and bias."""
 
 
+def glorot(sizes: Sequence[int], random: np.random.Generator) -> Layers:
+    """Keras's first weights: uniform, with zero biases."""
+    return [
+        (random.uniform(-1, 1, (results, arguments)) * np.sqrt(6 / (arguments + results)), np.zeros(results))
+        for arguments, results in itertools.pairwise(sizes)
+    ]
+
+
 def flattened(layers: Layers) -> Floats:
     return np.concatenate([np.ravel(part) for layer in layers for part in layer], dtype=float)
 

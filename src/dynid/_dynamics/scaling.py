@@ -21,6 +21,10 @@ class Scaling:
         spread = np.nanstd(columns, axis=0)
         return cls(np.nanmean(columns, axis=0), np.where(spread > 0, spread, 1.0))
 
+    @classmethod
+    def none(cls, columns: int) -> Self:
+        return cls(np.zeros(columns), np.ones(columns))
+
     def standardise(self, values: Floats) -> Floats:
         return (values - self.offset) / self.scale
 

@@ -130,6 +130,10 @@ class Family(ABC):
             np.all(np.equal(model.settings[name], value)) for name, value in given.items()
         )
 
+    def continuing(self, model: Model) -> "Family":
+        """The family that goes on from `model`, which it allows."""
+        return self
+
     @abstractmethod
     def search(self, task: Task) -> Fit:
         """Choose the open sizes and a start, and fit."""

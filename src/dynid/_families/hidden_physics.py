@@ -13,7 +13,7 @@ import numpy as np
 
 from dynid._data.data import Data
 from dynid._dynamics.activations import ACTIVATIONS
-from dynid._dynamics.deep import DeepField, StateNetwork, flattened
+from dynid._dynamics.deep import DeepField, StateNetwork, flattened, glorot
 from dynid._dynamics.scaling import Scaling
 from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task
@@ -23,7 +23,7 @@ from dynid._families.judge import Fit
 from dynid._families.neural_ode import NeuralODE
 from dynid._families.physics_loss import PhysicsLoss
 from dynid._families.physics_polish import polished
-from dynid._families.physics_record import PhysicsRecord, glorot, single
+from dynid._families.physics_record import PhysicsRecord, single
 from dynid._families.sizes import check_size
 from dynid._model.model import Model
 from dynid._model.parts import unnamed_states
@@ -157,8 +157,8 @@ class HiddenPhysics(Family):
         states = ode.state_counts(task)[0] if self.states else ode.search(task.held_out or task).model.dynamics.states
         record = FieldRecord.of(task)
         if not sizes["scaled"]:
-            raw = (Scaling(0 * units.offset, np.ones_like(units.scale)) for units in (task.inputs, task.outputs))
-            stage = dataclasses.replace(record.stage, inputs=next(raw), outputs=next(raw), time_scale=1.0)
+            inputs, outputs = Scaling.none(len(task.columns.inputs)), Scaling.none(len(task.columns.outputs))
+            stage = dataclasses.replace(record.stage, inputs=inputs, outputs=outputs, time_scale=1.0)
             record = dataclasses.replace(record, stage=stage)
         shape = ode.field(task, record, states, sizes["width"])
         field = DeepField(**vars(shape), depth=sizes["depth"], activation=sizes["activation"])

@@ -79,6 +79,13 @@ class GivenLags:
             _each(delays, names, "delays", 0, MAX_DELAY),
         )
 
+    @property
+    def whole(self) -> Lags | None:
+        """The lags, if nothing is open."""
+        if None in (self.lags, *self.input_lags, *self.delays):
+            return None
+        return self.of_order(1, Delays((0,) * len(self.delays)))
+
     def impose(self, lags: Lags) -> Lags:
         def merged(given: tuple[int | None, ...], chosen: tuple[int, ...]) -> tuple[int, ...]:
             return tuple(value if fixed is None else fixed for fixed, value in zip(given, chosen, strict=True))

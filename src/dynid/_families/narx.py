@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -10,17 +11,20 @@ import numpy as np
 
 from dynid._dynamics.lagged import Lagged, Polynomial
 from dynid._errors import InputError
-from dynid._families.arx import equation_noise
+from dynid._families.arx import ARX, equation_noise
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import FreeRun, assemble, with_starts
 from dynid._families.judge import Fit
 from dynid._families.lag_scan import LagScan
 from dynid._families.lags import GivenLags, Lags, PerInput
 from dynid._families.narx_fit import MAX_TERMS, LaggedRecord
+from dynid._families.narx_linear import decaying_rates, train
 from dynid._families.sizes import MAX_LAGS, MAX_WIDTH, SEARCH_ROWS, check_parameters, check_size
 from dynid._inference.runs import predict_ahead
 from dynid._model.model import Model
+from dynid._solvers.descent import staged_rates
 from dynid._solvers.loop import Solution
+from dynid._types import Floats
 
 _ORDERS = (1, 2, 3, 5, 8)
 _MAX_REGRESSORS = 24
@@ -97,10 +101,15 @@ class NARX(Family):
         As in `ARX`.
     kind
         ``"mlp"`` or ``"polynomial"``. Giving `width` or `degree` settles it; otherwise both are tried.
+        ``"linear"`` is a network of two linear layers, trained on the one-step error by mini-batch Adam. It ends near
+        what `ARX` finds at once, and is there for studying that method.
     width
-        The number of tanh units.
+        The number of hidden units. A linear network has 2 by default, or one for each output.
     degree
         The highest degree of the polynomial's terms, which are selected from the data.
+    epochs, learning_rate, batch
+        For a linear network: 1,000 epochs of 20 rows at a time by default. The first two may have one number for each
+        stage. The default rate is 1e-3, and decays to 1e-6 over the last quarter of the epochs.
     """
 
     name: ClassVar[str] = "narx"
@@ -108,20 +117,40 @@ class NARX(Family):
     lags: int | None = None
     input_lags: PerInput = None
     delays: PerInput = None
-    kind: Literal["mlp", "polynomial"] | None = None
+    kind: Literal["mlp", "polynomial", "linear"] | None = None
     width: int | None = None
     degree: int | None = None
+    epochs: int | Sequence[int] | None = None
+    learning_rate: float | Sequence[float] | None = None
+    batch: int | None = None
 
     def __post_init__(self) -> None:
         check_size("lags", self.lags, 1, MAX_LAGS)
         check_size("width", self.width, 1, MAX_WIDTH)
         check_size("degree", self.degree, 2, 7)
-        if self.kind not in (None, "mlp", "polynomial"):
-            raise InputError(f"The kind of a NARX is 'mlp' or 'polynomial', not {self.kind!r}.")
-        if not self._designs():
+        check_size("batch", self.batch, 1, 10**9)
+        if self.kind not in (None, "mlp", "polynomial", "linear"):
+            raise InputError(f"The kind of a NARX is 'mlp', 'polynomial' or 'linear', not {self.kind!r}.")
+        if not self._designs() or (self.kind == "linear" and self.degree):
             raise InputError("width belongs to the kind 'mlp' and degree to 'polynomial'. Give one of the two.")
+        if self.kind in ("mlp", "polynomial") or self.degree:
+            self._refuse_descent()
+        self._rates()
+
+    @property
+    def holds_out(self) -> bool:
+        return self.kind != "linear"
+
+    def allows(self, model: Model) -> bool:
+        return super().allows(model) and (self.kind != "linear" or model.settings["kind"] == "linear")
+
+    def continuing(self, model: Model) -> "NARX":
+        return dataclasses.replace(self, kind="linear") if model.settings["kind"] == "linear" else self
 
     def search(self, task: Task) -> Fit:
+        if self.kind == "linear":
+            return self._linear_network(task, None)
+        self._refuse_descent()
         task = task.sampled(SEARCH_ROWS // 2)
         records, candidates = self._records(task), []
         for record in records:
@@ -136,6 +165,9 @@ class NARX(Family):
         return task.choose(fits + self._widened(min(finalists, key=lambda candidate: candidate.error)))
 
     def refine(self, fit: Fit, task: Task) -> Fit:
+        if self.kind == "linear":
+            return self._linear_network(task, fit)
+        self._refuse_descent()
         model = fit.model
         assert isinstance(model.dynamics, Lagged)
         task.report(f"{self.name}: all rows")
@@ -154,6 +186,28 @@ class NARX(Family):
         # A filter that trusts single samples less gives a free run a steadier start.
         model = next(model for model, error in zip(models, errors, strict=True) if error <= 1.1 * min(errors))
         return with_starts(dataclasses.replace(fit, model=model), task)
+
+    def _linear_network(self, task: Task, start: Fit | None) -> Fit:
+        if start is not None:
+            lags, width = Lags.of(start.model), start.model.settings["width"]
+        else:
+            arx = ARX(lags=self.lags, input_lags=self.input_lags, delays=self.delays)
+            given = GivenLags.of(task, self.lags, self.input_lags, self.delays)
+            lags = given.whole or Lags.of(arx.search(task.held_out or task).model)
+            width = self.width or max(2, len(task.columns.outputs))
+        check_parameters(width * (len(task.columns.outputs) * lags.lags + len(lags.taps)))
+        return train(task, lags, width, self.batch or 20, self._rates(), start)
+
+    def _rates(self) -> Floats:
+        epochs = 1000 if self.epochs is None else self.epochs
+        rates = staged_rates(epochs, 1.0 if self.learning_rate is None else self.learning_rate)
+        if not len(rates):
+            raise InputError("A linear network needs at least one epoch.")
+        return decaying_rates(len(rates)) if self.learning_rate is None else rates
+
+    def _refuse_descent(self) -> None:
+        if any(option is not None for option in (self.epochs, self.learning_rate, self.batch)):
+            raise InputError("epochs, learning_rate and batch belong to a NARX of the kind 'linear'. Give that kind.")
 
     def _designs(self) -> list[_Design]:
         designs = []

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,21 +9,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from dynid._dynamics.deep import DeepField, Layers, StateNetwork, digest, flattened
+from dynid._dynamics.deep import DeepField, StateNetwork, digest, flattened, glorot
 from dynid._dynamics.kernels import derivative_each
 from dynid._dynamics.noise import Noise
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves
 from dynid._families.physics_loss import Known, Points
 from dynid._types import Floats, Integers
-
-
-def glorot(sizes: Sequence[int], random: np.random.Generator) -> Layers:
-    """Keras's first weights: uniform, with zero biases."""
-    return [
-        (random.uniform(-1, 1, (results, arguments)) * np.sqrt(6 / (arguments + results)), np.zeros(results))
-        for arguments, results in itertools.pairwise(sizes)
-    ]
 
 
 def single(arrays: Any) -> Any:

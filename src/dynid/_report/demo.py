@@ -1,7 +1,6 @@
 """The built-in demonstration: fit a simulated system from one noisy signal, and plot the result."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,12 @@ from dynid._data.systems import System
 from dynid._errors import DivergenceError
 from dynid._families.neural_ode import NeuralODE
 from dynid._families.statespace import StateSpace
-from dynid._files import atomic_writer
 from dynid._model.model import Model
+from dynid._report.figures import MEASURED, MODEL, TRUTH, save
 from dynid._search.fit import fit
 from dynid._search.result import Result
 
 _NOISE = 0.02
-_MEASURED, _TRUTH, _MODEL = "0.6", "0.15", "tab:orange"
 
 
 def demonstrate(system: System, path: str | os.PathLike[str], *, seed: int, progress: bool) -> Result:
@@ -35,11 +33,10 @@ def demonstrate(system: System, path: str | os.PathLike[str], *, seed: int, prog
     axes["hidden"].set(xlabel="time", title="Hidden states, in the model's own coordinates")
     axes["hidden"].legend(loc="upper right")
     axes["hidden"].sharex(axes["run"])
-    axes["phase"].plot(result.model.simulate(data, initial="fitted")[measured], states[hidden[0]], color=_MODEL)
+    axes["phase"].plot(result.model.simulate(data, initial="fitted")[measured], states[hidden[0]], color=MODEL)
     axes["phase"].set(xlabel=measured, ylabel=hidden[0], title="Phase portrait")
     figure.suptitle(f"{system.name}: learned from {measured} alone, with {_NOISE:.0%} noise")
-    with atomic_writer(path) as stream:
-        figure.savefig(stream, format=Path(path).suffix[1:].lower(), dpi=130)
+    save(figure, path)
     return result
 
 
@@ -51,10 +48,10 @@ def _plot_run(axes: Any, system: System, model: Model, data: Data, seed: int) ->
         run = model.simulate(future, initial="fitted")
     except DivergenceError as error:
         run = error.run
-    axes.plot(data.time, data[name], ".", color=_MEASURED, markersize=4, label="measured")
-    axes.plot(truth.time, truth[name], color=_TRUTH, linewidth=0.8, label="truth")
+    axes.plot(data.time, data[name], ".", color=MEASURED, markersize=4, label="measured")
+    axes.plot(truth.time, truth[name], color=TRUTH, linewidth=0.8, label="truth")
     axes.set_ylim(axes.get_ylim())
-    axes.plot(run.time, run[name], "--", color=_MODEL, label="free run")
+    axes.plot(run.time, run[name], "--", color=MODEL, label="free run")
     axes.axvspan(data.time[-1], times[-1], color="0.93", zorder=0, label="forecast")
     axes.set(ylabel=name, xlim=times[[0, -1]])
     axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)

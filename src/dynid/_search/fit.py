@@ -143,7 +143,7 @@ def _families(model: Any, start: Model | None, data: Data) -> tuple[list[Family]
         raise InputError(
             f"The start ({start!r}) is of another family or size than the model asked for. Leave out one of the two."
         )
-    return families[:1], data
+    return [families[0].continuing(start)], data
 
 
 def _task(data: Data, start: Model | None, hold: Hold, seed: int) -> tuple[Task, tuple[str, ...]]:

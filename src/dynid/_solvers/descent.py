@@ -18,8 +18,6 @@ from dynid._solvers.loop import Status
 from dynid._types import Floats
 
 MAX_EPOCHS = 5_000_000
-EPOCHS_AT_ONCE = 100
-"""Between two returns to Python, where progress is shown and Ctrl-C is heard."""
 _CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512, "xla_cpu_experimental_ynn_fusion_type": ""}
 """Together they take a third off an epoch of small networks."""
 
@@ -105,13 +103,14 @@ def descend(
     *,
     stop_loss: float | None = None,
     keep_lowest: bool = False,
+    at_once: int = 100,
     observe: Callable[[Descent], Any] = lambda _: None,
 ) -> Descent:
     """Run one epoch for each of `rates`, in the precision of `parameters`.
 
-    ``batches(n)`` gives arrays [n epochs, batch, ...]. `observe` sees each chunk of epochs, and stops the descent by
-    returning a true value. After Ctrl-C or an overflow, the last whole chunk is kept. With `keep_lowest`, the
-    parameters are those that the epoch of lowest loss began with.
+    ``batches(n)`` gives arrays [n epochs, batch, ...]. The loop returns to Python after a chunk of `at_once` epochs,
+    where `observe` stops it by returning a true value. After Ctrl-C or an overflow, the last whole chunk is kept.
+    With `keep_lowest`, the parameters are those that the epoch of lowest loss began with.
     """
     kept, dtype = Descent(parameters), jax.tree.leaves(parameters)[0].dtype
     if not len(rates):
@@ -120,13 +119,13 @@ def descend(
     carry = _Carry(parameters, _optimiser(objective).init(parameters), parameters, dtype.type(np.inf))
     stop = dtype.type(-np.inf if stop_loss is None else stop_loss)
     try:
-        batch = batches(EPOCHS_AT_ONCE)
+        batch = batches(at_once)
         while kept.epochs < len(rates) and kept.status is Status.ITERATION_LIMIT:
-            part = rates[kept.epochs : kept.epochs + EPOCHS_AT_ONCE]
-            chunk = np.resize(part, EPOCHS_AT_ONCE).astype(dtype)
+            part = rates[kept.epochs : kept.epochs + at_once]
+            chunk = np.resize(part, at_once).astype(dtype)
             done, carry, losses = run(carry, constants, batch, chunk, len(part), stop)
             # XLA is still at work here.
-            batch = batches(EPOCHS_AT_ONCE)
+            batch = batches(at_once)
             losses = {name: np.asarray(values)[: int(done)] for name, values in losses.items()}
             if not all(np.isfinite(values).all() for values in jax.tree.leaves((losses, carry.parameters))):
                 return dataclasses.replace(kept, status=Status.DIVERGED)
