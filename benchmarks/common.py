@@ -7,6 +7,9 @@ import time
 from dataclasses import dataclass
 
 import numpy as np
+from platformdirs import user_cache_path
+
+PEERS = user_cache_path("dynid") / "peers"
 
 
 @dataclass
@@ -35,11 +38,21 @@ def relative(estimate, truth):
     return np.linalg.norm(estimate - truth) / np.linalg.norm(truth)
 
 
-def timed(*arguments, environment=None):
+def timed(*arguments, environment=None, python=sys.executable):
     """The JSON that a Python program prints, and its whole time."""
     started = time.perf_counter()
-    done = subprocess.run([sys.executable, *map(str, arguments)], stdout=subprocess.PIPE, check=True, env=environment)
+    done = subprocess.run([python, *map(str, arguments)], stdout=subprocess.PIPE, check=True, env=environment)
     return json.loads(done.stdout), time.perf_counter() - started
+
+
+def peer_python(*requirements):
+    """The interpreter of a peer's own environment, which is made on first use."""
+    folder = PEERS / "+".join(requirements)
+    if not (folder / ".installed").exists():
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin" / "python", "-m", "pip", "install", "--quiet", *requirements], check=True)
+        (folder / ".installed").touch()
+    return folder / "bin" / "python"
 
 
 def command(*arguments, environment=None):

@@ -7,10 +7,12 @@ import argparse
 import sys
 from pathlib import Path
 
+import founding
 import records
 import simulated
 
 SIMULATED = [simulated.clean, simulated.noisy, simulated.oscillator, simulated.speed]
+SIMULATED += [founding.tables, founding.activations, founding.epochs, founding.linear_network]
 MEASURED = [records.driven, records.pendulum, records.several_signals]
 
 

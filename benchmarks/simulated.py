@@ -8,21 +8,12 @@ import numpy as np
 from common import Row, command, relative, timed
 
 import dynid
+from dynid._report.published import CASES
 
-# The published relative L2 errors of each measured state and of its derivative.
+# Each case's system, and the published errors of each measured state and of its derivative.
 PUBLISHED = [
-    ("type-a", {"x1": (3.90e-3, 9.58e-3), "x2": (2.60e-3, 8.03e-3)}),
-    ("type-a", {"x1": (9.10e-3, 3.88e-2)}),
-    ("type-a", {"x2": (1.04e-2, 7.27e-2)}),
-    ("type-b", {"x1": (1.78e-3, 1.52e-2), "x2": (1.55e-3, 1.07e-2)}),
-    ("type-b", {"x1": (2.43e-3, 2.33e-2)}),
-    ("type-b", {"x2": (2.27e-3, 2.30e-2)}),
-    ("nonlinear", {"x1": (4.44e-3, 3.28e-2), "x2": (2.25e-3, 1.36e-2)}),
-    ("nonlinear", {"x1": (2.51e-3, 2.34e-2)}),
-    ("nonlinear", {"x2": (5.20e-3, 4.21e-2)}),
-    ("lorenz", {"x": (1.62e-2, 8.53e-2), "y": (2.07e-2, 1.25e-1), "z": (1.62e-2, 1.61e-1)}),
-    ("lorenz", {"x": (1.48e-2, 1.14e-1), "y": (1.39e-2, 9.90e-2)}),
-    ("lorenz", {"x": (1.46e-2, 7.67e-2)}),
+    (case.system_name, {state: (case.published[state], case.published[f"d_{state}"]) for state in case.measured})
+    for case in CASES
 ]
 
 

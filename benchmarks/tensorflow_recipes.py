@@ -18,7 +18,7 @@ POINTS = 1000
 
 
 def network(arguments, width, depth, results):
-    hidden = [keras.layers.Dense(width, activation="tanh") for _ in range(depth)]
+    hidden = [keras.layers.Dense(width, activation=tf.sin) for _ in range(depth)]
     return keras.Sequential([keras.Input((arguments,)), *hidden, keras.layers.Dense(results)])
 
 
@@ -78,7 +78,7 @@ def arx(*paths):
     model.fit(*train, epochs=1000, batch_size=20, validation_data=validation, verbose=0)
     seconds = time.perf_counter() - started
     error = np.linalg.norm(model.predict(test[0], verbose=0) - test[1]) / np.linalg.norm(test[1])
-    return {"seconds": seconds, "one_step": float(error)}
+    return {"seconds": seconds, "percent": 100 * float(error)}
 
 
 if __name__ == "__main__":

@@ -17,6 +17,9 @@ from dynid._families.hidden_starts import Curves
 from dynid._families.physics_loss import Known, Points
 from dynid._types import Floats, Integers
 
+_FREQUENCY = 3.0
+"""Of the quickest first unit, in the time in which the signals have slopes of about one."""
+
 
 def single(arrays: Any) -> Any:
     """In single precision, as the paper trained."""
@@ -52,7 +55,13 @@ class PhysicsRecord:
         """An untrained one, of these hidden and final `sizes`."""
         count, origins = len(self.spans), self.spans.mean(axis=1) if self.scaled else self.spans[:, 0]
         sizes = (1 + count * (count > 1), *sizes)
-        weights = flattened(glorot(sizes, random))
+        layers = glorot(sizes, random)
+        if self.scaled:
+            # Glorot's units are all far slower than the signals, and bend at one time. Adam takes long to mend that.
+            (first, bias), reach = layers[0], np.diff(self.spans).max() / self.record.time_scale / 2
+            first[:, 0] = random.uniform(-_FREQUENCY, _FREQUENCY, len(first))
+            bias[:] = first[:, 0] * random.uniform(-reach, reach, len(first))
+        weights = flattened(layers)
         return StateNetwork(sizes, activation, self.record.time_scale, self.digests, origins, self.spans, weights)
 
     def known(self, network: StateNetwork, field: DeepField, alpha: Floats) -> Known:
