@@ -4,6 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
+import jax
 import pytest
 
 from dynid._cli.main import run
@@ -14,7 +15,9 @@ PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@jax.numpy_rank_promotion("allow")  # As readers have it, and as Keras needs it.
 def test_examples(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     names = {}
     for language, code in BLOCK.findall(page.read_text()):

@@ -14,10 +14,9 @@ import numpy as np
 from dynid._data.data import Data
 from dynid._dynamics.activations import ACTIVATIONS
 from dynid._dynamics.deep import DeepField, StateNetwork, flattened, glorot
-from dynid._dynamics.scaling import Scaling
+from dynid._dynamics.noise import Noise
 from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task
-from dynid._families.field_fit import with_feature_units
 from dynid._families.field_record import FieldRecord
 from dynid._families.judge import Fit
 from dynid._families.neural_ode import NeuralODE
@@ -32,6 +31,7 @@ from dynid._solvers.loop import Status
 from dynid._types import Floats
 
 _MAX_WIDTH, _MAX_DEPTH, _MAX_POINTS, _MAX_EXPERIMENTS = 512, 10, 50_000, 50
+_MAX_ACTIVATIONS, _POINTS_AT_ONCE = 50_000_000, 500_000
 _PAPER: dict[str, Any] = {"width": 64, "depth": 2, "state_depth": 2, "activation": "sin", "scaled": True}
 
 
@@ -76,7 +76,8 @@ class HiddenPhysics(Family):
         A JAX function that is added to the loss. It gets a dictionary of arrays over the collocation points, in the
         user's units: each state and input, the field as ``d_NAME``, and the time since the start as ``t``.
     callback
-        Called with the model so far after every 100 epochs. Training stops if it returns True.
+        Called with the model so far after every 100 epochs, or fewer on a long record.
+        Training stops if it returns True.
     """
 
     name: ClassVar[str] = "hidden-physics"
@@ -150,31 +151,25 @@ class HiddenPhysics(Family):
         return same and super().allows(model)
 
     def search(self, task: Task) -> Fit:
-        self._check_limits(task)
-        sizes = {name: default if (given := vars(self)[name]) is None else given for name, default in _PAPER.items()}
-        sizes["state_width"] = self.state_width or sizes["width"]
+        _check_record(task)
         ode = self._ode
         states = ode.state_counts(task)[0] if self.states else ode.search(task.held_out or task).model.dynamics.states
-        record = FieldRecord.of(task)
-        if not sizes["scaled"]:
-            inputs, outputs = Scaling.none(len(task.columns.inputs)), Scaling.none(len(task.columns.outputs))
-            stage = dataclasses.replace(record.stage, inputs=inputs, outputs=outputs, time_scale=1.0)
-            record = dataclasses.replace(record, stage=stage)
-        shape = ode.field(task, record, states, sizes["width"])
+        sizes = {name: default if (given := vars(self)[name]) is None else given for name, default in _PAPER.items()}
+        settings = {"states": states, **sizes, "state_width": self.state_width or sizes["width"]}
+        settings |= {"features": list(self.features)} if self.features else {}
+        record = PhysicsRecord.of(task, sizes["scaled"])
+        shape = record.with_feature_units(ode.field(task, record.record, states, sizes["width"]), task.random(0))
         field = DeepField(**vars(shape), depth=sizes["depth"], activation=sizes["activation"])
-        field = _with_feature_units(field, record, task.random(0)) if field.features else field
-        if not sizes["scaled"] and field.features:
-            field = dataclasses.replace(field, feature_units=np.outer([0.0, 1.0], np.ones(len(field.features))))
-        field = field.with_layers(glorot(field.sizes, task.random(1)))
-        settings = {"states": states, **sizes} | ({"features": list(field.features)} if field.features else {})
-        # The noise and the starts come from training.
-        untrained = Model(self.name, settings, task.columns, field, record.stage, None, np.zeros(0))  # type: ignore[arg-type]
-        return self._train(
-            task, PhysicsRecord(record, sizes["scaled"]), untrained.replace(hidden_names=ode.hidden_names(task, states))
+        field, origin = field.with_layers(glorot(field.sizes, task.random(1))), np.zeros((1, states))
+        noise, hidden = (
+            Noise.independent(np.ones(states), np.ones(field.outputs), origin),
+            ode.hidden_names(task, states),
         )
+        untrained = Model(self.name, settings, task.columns, field, record.record.stage, noise, origin, hidden)
+        return self._train(task, record, untrained)
 
     def refine(self, fit: Fit, task: Task) -> Fit:
-        self._check_limits(task)
+        _check_record(task)
         model = fit.model
         record = FieldRecord(task.experiments, dataclasses.replace(model.stage, hold=task.hold), task.columns.dt)
         return self._train(task, PhysicsRecord(record, model.settings["scaled"]), model.replace(columns=task.columns))
@@ -195,11 +190,16 @@ class HiddenPhysics(Family):
                 return self.callback and self.callback(model_of(descent))
 
         known = record.known(network, field, self._alpha(task.columns.outputs))
-        count, random = (
-            None if isinstance(self.points, str) else self.points,
-            task.random(3, len(start.history.get("total", ()))),
-        )
-        objective = Objective(PhysicsLoss(start.state_names + start.inputs, self.extra_loss), optimiser=self.optimiser)
+        count = None if isinstance(self.points, str) else self.points
+        points, random = task.rows + (count or task.rows), task.random(3, len(start.history.get("total", ())))
+        if points * (sum(network.sizes) + sum(field.sizes)) > _MAX_ACTIVATIONS:
+            raise InputError(
+                f"{points:,} rows and points through these networks make more than {_MAX_ACTIVATIONS:,} values. "
+                "Choose fewer points or smaller networks."
+            )
+        # Wrapped anew, so that it is traced anew: what it reads from outside may have changed since the last fit.
+        extra = self.extra_loss and functools.partial(self.extra_loss)
+        objective = Objective(PhysicsLoss(start.state_names + start.inputs, extra), optimiser=self.optimiser)
         # The highest precision keeps a GPU from rounding the factors of its products to ten bits.
         with jax.enable_x64(False), jax.default_matmul_precision("highest"):
             descent = descend(
@@ -210,6 +210,7 @@ class HiddenPhysics(Family):
                 rates,
                 stop_loss=self.stop_loss,
                 keep_lowest=self.keep == "lowest",
+                at_once=int(np.clip(_POINTS_AT_ONCE // points, 1, 100)),
                 observe=observe,
             )
         if descent.status is Status.DIVERGED and not descent.epochs:
@@ -237,26 +238,18 @@ class HiddenPhysics(Family):
         weights = list(np.atleast_1d(np.array(given, object)))
         if len(weights) != len(outputs):
             raise InputError(f"alpha has {len(weights)} weights for the outputs {', '.join(outputs)}. Give one each.")
-        if not all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights) or not any(
-            weights
-        ):
+        valid = all(isinstance(weight, Real) and 0 <= float(weight) < math.inf for weight in weights)
+        if not (valid and any(weights)):
             raise InputError(f"alpha must hold numbers from 0, and at least one above it, not {self.alpha!r}.")
         return np.array(weights, float)
 
-    def _check_limits(self, task: Task) -> None:
-        if task.rows > _MAX_POINTS or len(task.experiments) > _MAX_EXPERIMENTS:
-            raise InputError(
-                f"The record has {task.rows:,} rows in {len(task.experiments)} experiments, and {self.name} takes at "
-                f"most {_MAX_POINTS:,} in {_MAX_EXPERIMENTS}. Shorten or resample it, or use neural-ode."
-            )
 
-
-def _with_feature_units(field: DeepField, record: FieldRecord, random: np.random.Generator) -> DeepField:
-    """Hidden states have no values yet, and are taken to be of size one."""
-    measured = np.concatenate([curve.values for curve in record.curves])
-    hidden = random.normal(size=(len(measured), field.states - field.outputs))
-    scaled = with_feature_units(field, np.hstack([measured, hidden]), record.knot_inputs)[0]
-    return dataclasses.replace(field, feature_units=scaled.feature_units)
+def _check_record(task: Task) -> None:
+    if task.rows > _MAX_POINTS or len(task.experiments) > _MAX_EXPERIMENTS:
+        raise InputError(
+            f"The record has {task.rows:,} rows in {len(task.experiments)} experiments, and hidden-physics takes at "
+            f"most {_MAX_POINTS:,} in {_MAX_EXPERIMENTS}. Shorten or resample it, or use neural-ode."
+        )
 
 
 def _model(record: PhysicsRecord, start: Model, network: StateNetwork, descent: Descent) -> Model:

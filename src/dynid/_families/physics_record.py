@@ -10,8 +10,12 @@ import jax
 import numpy as np
 
 from dynid._dynamics.deep import DeepField, StateNetwork, digest, flattened, glorot
+from dynid._dynamics.field import NeuralField
 from dynid._dynamics.kernels import derivative_each
 from dynid._dynamics.noise import Noise
+from dynid._dynamics.scaling import Scaling
+from dynid._families.family import Task
+from dynid._families.field_fit import with_feature_units
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves
 from dynid._families.physics_loss import Known, Points
@@ -32,6 +36,15 @@ class PhysicsRecord:
 
     record: FieldRecord
     scaled: bool
+
+    @classmethod
+    def of(cls, task: Task, scaled: bool) -> "PhysicsRecord":
+        record = FieldRecord.of(task)
+        if not scaled:
+            inputs, outputs = Scaling.none(len(task.columns.inputs)), Scaling.none(len(task.columns.outputs))
+            stage = dataclasses.replace(record.stage, inputs=inputs, outputs=outputs, time_scale=1.0)
+            record = dataclasses.replace(record, stage=stage)
+        return cls(record, scaled)
 
     @functools.cached_property
     def digests(self) -> tuple[str, ...]:
@@ -63,6 +76,15 @@ class PhysicsRecord:
             bias[:] = first[:, 0] * random.uniform(-reach, reach, len(first))
         weights = flattened(layers)
         return StateNetwork(sizes, activation, self.record.time_scale, self.digests, origins, self.spans, weights)
+
+    def with_feature_units(self, field: NeuralField, random: np.random.Generator) -> NeuralField:
+        """Hidden states have no values yet, and are taken to be of size one."""
+        if not field.features:
+            return field
+        measured = np.concatenate([curve.values for curve in self.record.curves])
+        hidden = random.normal(size=(len(measured), field.states - field.outputs))
+        units = with_feature_units(field, np.hstack([measured, hidden]), self.record.knot_inputs)[0].feature_units
+        return dataclasses.replace(field, feature_units=units if self.scaled else 0 * units + [[0], [1]])
 
     def known(self, network: StateNetwork, field: DeepField, alpha: Floats) -> Known:
         seen = ~np.isnan(self.measured)
@@ -100,7 +122,7 @@ class PhysicsRecord:
             zip(self.record.times, self.record.tracks, strict=True) if count else ()
         ):
             here = experiment == index
-            position = np.interp(elapsed[here] / self.record.time_scale, times, np.arange(len(times))) + 1e-4
+            position = np.interp(elapsed[here] / self.record.time_scale, times, np.arange(len(times))) + 1e-9
             drive = track.drive[np.minimum(position.astype(int), len(times) - 1)]
             inputs[here] = drive[:, :count] + (position % 1)[:, None] * (drive[:, count:-1] - drive[:, :count])
         return inputs
