@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,21 +9,20 @@ from typing import Any
 import jax
 import numpy as np
 
-from dynid._dynamics.deep import DeepField, Layers, StateNetwork, digest, flattened
+from dynid._dynamics.deep import DeepField, StateNetwork, digest, flattened, glorot
+from dynid._dynamics.field import NeuralField
 from dynid._dynamics.kernels import derivative_each
 from dynid._dynamics.noise import Noise
+from dynid._dynamics.scaling import Scaling
+from dynid._families.family import Task
+from dynid._families.field_fit import with_feature_units
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves
 from dynid._families.physics_loss import Known, Points
 from dynid._types import Floats, Integers
 
-
-def glorot(sizes: Sequence[int], random: np.random.Generator) -> Layers:
-    """Keras's first weights: uniform, with zero biases."""
-    return [
-        (random.uniform(-1, 1, (results, arguments)) * np.sqrt(6 / (arguments + results)), np.zeros(results))
-        for arguments, results in itertools.pairwise(sizes)
-    ]
+_FREQUENCY = 3.0
+"""Of the quickest first unit, in the time in which the signals have slopes of about one."""
 
 
 def single(arrays: Any) -> Any:
@@ -38,6 +36,15 @@ class PhysicsRecord:
 
     record: FieldRecord
     scaled: bool
+
+    @classmethod
+    def of(cls, task: Task, scaled: bool) -> "PhysicsRecord":
+        record = FieldRecord.of(task)
+        if not scaled:
+            inputs, outputs = Scaling.none(len(task.columns.inputs)), Scaling.none(len(task.columns.outputs))
+            stage = dataclasses.replace(record.stage, inputs=inputs, outputs=outputs, time_scale=1.0)
+            record = dataclasses.replace(record, stage=stage)
+        return cls(record, scaled)
 
     @functools.cached_property
     def digests(self) -> tuple[str, ...]:
@@ -61,8 +68,23 @@ class PhysicsRecord:
         """An untrained one, of these hidden and final `sizes`."""
         count, origins = len(self.spans), self.spans.mean(axis=1) if self.scaled else self.spans[:, 0]
         sizes = (1 + count * (count > 1), *sizes)
-        weights = flattened(glorot(sizes, random))
+        layers = glorot(sizes, random)
+        if self.scaled:
+            # Glorot's units are all far slower than the signals, and bend at one time. Adam takes long to mend that.
+            (first, bias), reach = layers[0], np.diff(self.spans).max() / self.record.time_scale / 2
+            first[:, 0] = random.uniform(-_FREQUENCY, _FREQUENCY, len(first))
+            bias[:] = first[:, 0] * random.uniform(-reach, reach, len(first))
+        weights = flattened(layers)
         return StateNetwork(sizes, activation, self.record.time_scale, self.digests, origins, self.spans, weights)
+
+    def with_feature_units(self, field: NeuralField, random: np.random.Generator) -> NeuralField:
+        """Hidden states have no values yet, and are taken to be of size one."""
+        if not field.features:
+            return field
+        measured = np.concatenate([curve.values for curve in self.record.curves])
+        hidden = random.normal(size=(len(measured), field.states - field.outputs))
+        units = with_feature_units(field, np.hstack([measured, hidden]), self.record.knot_inputs)[0].feature_units
+        return dataclasses.replace(field, feature_units=units if self.scaled else 0 * units + [[0], [1]])
 
     def known(self, network: StateNetwork, field: DeepField, alpha: Floats) -> Known:
         seen = ~np.isnan(self.measured)
@@ -100,7 +122,7 @@ class PhysicsRecord:
             zip(self.record.times, self.record.tracks, strict=True) if count else ()
         ):
             here = experiment == index
-            position = np.interp(elapsed[here] / self.record.time_scale, times, np.arange(len(times))) + 1e-4
+            position = np.interp(elapsed[here] / self.record.time_scale, times, np.arange(len(times))) + 1e-9
             drive = track.drive[np.minimum(position.astype(int), len(times) - 1)]
             inputs[here] = drive[:, :count] + (position % 1)[:, None] * (drive[:, count:-1] - drive[:, :count])
         return inputs
