@@ -1,0 +1,89 @@
+"""The verdict on systems whose identifiability is known in closed form."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy.integrate import solve_ivp
+
+import dynid
+
+
+def sampled(field, start, until, shown, noise=0.01):
+    """`shown` maps output names to states."""
+    time, random = np.linspace(0, until, 80), np.random.default_rng(0)
+    x = solve_ivp(lambda _, x: field(*x), (0, until), start, t_eval=time, rtol=1e-11, atol=1e-12).y
+    return dynid.Data(
+        {name: x[i] + noise * x[i].std() * random.normal(size=80) for name, i in shown.items()}, time=time
+    )
+
+
+def fitted(data, text, **options):
+    return dynid.fit(data, dynid.Equations(text, **options))
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.02])
+def test_a_product_and_a_scale(noise):
+    result = fitted(dynid.system("type-a").sample("x1", noise=noise)[0], "x1' = a*x2\nx2' = -b*x1")
+    assert result.states == {"x1": "measured", "x2": "up-to-scale"}
+    assert (result.combinations, result.sensor) == (("a*b",), "x2")
+    assert [result.identifiability[name] for name in ("a", "b", "a*b")] == ["in-combination"] * 2 + ["identifiable"]
+    assert result.parameters["a*b"].value == pytest.approx(0.21, abs=max(3 * result.parameters["a*b"].std, 1e-7))
+    assert "only up to scale" in str(result) and "only a*b" in str(result)
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["sensor"] == "x2"
+
+
+def test_the_named_sensor_settles_it_even_with_a_few_values():
+    data = dynid.system("type-a").sample(noise=0.02)[0]
+    sparse = dynid.Data(
+        {"x1": data["x1"], "x2": np.where(np.arange(501) % 100 == 30, data["x2"], np.nan)}, time=data.time
+    )
+    result = fitted(sparse, "x1' = a*x2\nx2' = -b*x1")
+    assert ({*result.identifiability.values()}, result.findings) == ({"identifiable"}, ())
+
+
+@pytest.mark.parametrize(
+    ("rate", "combination"),
+    [
+        # Equal guesses, at which a sum has the gradient of a product.
+        ("(a + b)*x\na ~ 0.4\nb ~ 0.4", "a + b"),
+        ("a^2/b*x", "a^2/b"),
+        ("(a + b*c)*x", "a combination of a, b, c"),
+    ],
+)
+def test_other_combinations(rate, combination):
+    result = fitted(sampled(lambda x: [-0.8 * x], [2], 5, {"x": 0}), f"x' = -{rate}")
+    assert (result.combinations, result.sensor) == ((combination,), None)
+
+
+def test_an_epidemic_determines_some_hidden_states_and_not_others():
+    data = sampled(lambda s, i: [-0.002 * s * i, (0.002 * s - 0.45) * i], [760, 3], 14, {"I": 1})
+    result = fitted(data, "S' = -beta*S*I/N\nI' = beta*S*I/N - gamma*I\nR' = gamma*I")
+    assert result.states == {"S": "determined", "I": "measured", "R": "up-to-scale"}
+    assert (result.combinations, result.identifiability["gamma"], result.sensor) == (("beta/N",), "identifiable", "R")
+
+
+def test_a_rival_optimum_is_named_until_bounds_rule_it_out():
+    data = sampled(lambda g, c: [-1.5 * g, 1.5 * g - 0.3 * c], [1, 0], 12, {"c": 1})
+    text = "g' = -ka*g\nc' = ka*g - ke*c\nc(0) = 0"
+    result = fitted(data, text)
+    assert (result.states["g"], result.identifiability["ka"], result.sensor) == ("arbitrary", "ambiguous", "g")
+    assert "Another optimum" in str(result)
+    assert fitted(data, f"{text}\nka in [1, 10]").states["g"] == "determined"
+
+
+def test_a_guess_settles_a_sign():
+    data, text = sampled(lambda x, v: [v * v - x, -0.5 * v], [0, 2], 8, {"x": 0}), "x' = v^2 - x\nv' = -k*v"
+    assert [fitted(data, text + guess).states["v"] for guess in ("", "\nv(0) ~ 1")] == ["up-to-scale", "determined"]
+
+
+@pytest.mark.parametrize(("first", "verdict"), [("0.3*x2", "determined"), ("unknown(x2)", "arbitrary")])
+def test_unknown_terms(first, verdict):
+    data = dynid.system("type-a").sample("x1", noise=0.01, times=np.linspace(0, 30, 100))[0]
+    assert fitted(data, f"x1' = {first}\nx2' = unknown(x1, x2)", width=0).states["x2"] == verdict
+
+
+def test_the_one_state_of_a_linear_black_box_is_known_up_to_scale():
+    u = np.random.default_rng(0).normal(size=100)
+    data = dynid.Data({"y": np.convolve(u, [0, *0.5 ** np.arange(40)])[:100]}, {"u": u})
+    assert dynid.fit(data, dynid.StateSpace(states=1, delays=1)).states == {"hidden1": "up-to-scale"}
