@@ -5,17 +5,19 @@ scatters, so that `fused_scan` can compile it. Stages are loops, so that the fie
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from dynid._dynamics.interface import Array
 
 Field = Callable[[Array, Array], Array]
+"""Of a matrix, whose first column is the state and whose others are its sensitivities, and of the time."""
 Method = Callable[[Field, Array, Array, Array], tuple[Array, Array]]
-"""From the field, the state, the time and a step: the next state, and an estimate of its error of fifth order."""
+"""From the field, that matrix, the time and a step: the next matrix, and the state's error, of fifth order."""
 
 _TABLEAU = np.array(
     [
@@ -33,7 +35,33 @@ _SUBSTEPS = np.arange(1, 6)
 _OVERFLOW = 1e14
 
 
-def dormand_prince(field: Field, x: Array, time: Array, step: Array) -> tuple[Array, Array]:
+class Control(NamedTuple):
+    """What the choice of steps depends on.
+
+    Attributes
+    ----------
+    tolerance, zero
+        The relative error allowed in a step, and the standardised state that is zero in the user's units.
+    budget
+        The integration fails after this many tries.
+    shortest
+        A step this short is taken whatever its error, since a discontinuous field can switch without end.
+    idle
+        Whether the row has no length.
+    """
+
+    tolerance: Array
+    zero: Array
+    budget: Array
+    shortest: Array
+    idle: Array
+
+
+def _times(matrix: Array, columns: Array) -> Array:
+    return (matrix[:, :, None] * columns[None]).sum(axis=1)
+
+
+def dormand_prince(field: Field, z: Array, time: Array, step: Array) -> tuple[Array, Array]:
     """The explicit pair of orders 5 and 4 (Dormand and Prince, 1980)."""
 
     def combined(weights: Array, slopes: Array) -> Array:
@@ -41,35 +69,35 @@ def dormand_prince(field: Field, x: Array, time: Array, step: Array) -> tuple[Ar
 
     def stage(slopes: Array, given: tuple[Array, Array, Array]) -> tuple[Array, None]:
         weights, share, own = given
-        slope = field(x + combined(weights, slopes), time + share * step)
-        return jnp.where(own[:, None], slope[None], slopes), None
+        slope = field(z + combined(weights, slopes), time + share * step)
+        return jnp.where(own[:, None, None], slope[None], slopes), None
 
     stages = _TABLEAU, _TABLEAU.sum(axis=1), np.eye(len(_TABLEAU), dtype=bool)
-    slopes = jax.lax.scan(stage, jnp.zeros((len(_TABLEAU), len(x))), stages)[0]
-    return x + combined(_TABLEAU[-1], slopes), combined(_TABLEAU[-1] - _EMBEDDED, slopes)
+    slopes = jax.lax.scan(stage, jnp.zeros((len(_TABLEAU), *z.shape)), stages)[0]
+    return z + combined(_TABLEAU[-1], slopes), combined(_TABLEAU[-1] - _EMBEDDED, slopes[..., 0])
 
 
-def extrapolated_euler(field: Field, x: Array, time: Array, step: Array) -> tuple[Array, Array]:
+def extrapolated_euler(field: Field, z: Array, time: Array, step: Array) -> tuple[Array, Array]:
     """Linearly implicit Euler steps, extrapolated to order 5 (Deuflhard, 1985). For stiff fields.
 
-    The order holds whatever matrix stands for the Jacobian, so sensitivities need not differentiate it.
+    The order holds whatever matrix stands for the Jacobian, so that of the state serves the sensitivities too.
     """
-    jacobian = jax.lax.stop_gradient(jax.jacfwd(field)(jax.lax.stop_gradient(x), time))
+    jacobian = jax.jacfwd(lambda x: field(x[:, None], time)[:, 0])(z[:, 0])
 
     def sequence(totals: Array, given: tuple[Array, Array]) -> tuple[Array, None]:
         count, weights = given
         substep = step / count
-        solver = substep * _inverse(np.eye(len(x)) - substep * jacobian)
+        solver = substep * _inverse(np.eye(len(z)) - substep * jacobian)
 
         def euler(index: Array, change: Array) -> Array:
-            return change + (solver * field(x + change, time + (index + 1) * substep)[None]).sum(axis=1)
+            return change + _times(solver, field(z + change, time + (index + 1) * substep))
 
-        return totals + weights[:, None] * jax.lax.fori_loop(0, count, euler, jnp.zeros_like(x))[None], None
+        return totals + weights[:, None, None] * jax.lax.fori_loop(0, count, euler, jnp.zeros_like(z))[None], None
 
     finest, coarser = _extrapolation(_SUBSTEPS), np.append(0.0, _extrapolation(_SUBSTEPS[1:]))
     sequences = _SUBSTEPS, np.column_stack([finest, finest - coarser])
-    change, error = jax.lax.scan(sequence, jnp.zeros((2, len(x))), sequences)[0]
-    return x + change, error
+    change, error = jax.lax.scan(sequence, jnp.zeros((2, *z.shape)), sequences)[0]
+    return z + change, error[:, 0]
 
 
 def _extrapolation(counts: Array) -> Array:
@@ -94,60 +122,68 @@ def _inverse(matrix: Array) -> Array:
     return jax.lax.fori_loop(0, size, eliminate, jnp.concatenate([matrix, np.eye(size)], axis=1))[:, size:]
 
 
-def integrate(
-    method: Method,
-    field: Field,
-    x: Array,
-    allowed: Callable[[Array], Array],
-    *,
-    budget: Array,
-    shortest: float = 0.0,
-    idle: Array = False,
-) -> Array:
-    """The state at time 1, or NaN if it overflows or takes more than `budget` tries.
-
-    `allowed` gives the error that a step may make in each entry of a state. A step as short as `shortest` is
-    taken whatever its error, since a discontinuous field can switch without end. An `idle` row has no length.
-    """
+def _controlled(method: Method, field: Field, z: Array, control: Control) -> Array:
+    def allowed(z: Array) -> Array:
+        # Relative to the value, for a species that dies out, but to the spread where that is the smaller.
+        return control.tolerance * (jnp.minimum(jnp.abs(z[:, 0] - control.zero), 1 + jnp.abs(z[:, 0])) + 1e-3)
 
     def unfinished(carry: Any) -> Array:
-        x, time, _, tries = carry
-        return (time < 1) & (tries < budget) & (jnp.abs(x).sum() < _OVERFLOW)
+        z, time, _, tries = carry
+        return (time < 1) & (tries < control.budget) & (jnp.abs(z[:, 0]).sum() < _OVERFLOW)
 
     def attempt(carry: Any) -> Any:
-        x, time, step, tries = carry
+        z, time, step, tries = carry
         last = step >= 1 - time
         step = jnp.where(last, 1 - time, step)
-        following, error = method(field, x, time, step)
-        excess = jax.lax.stop_gradient(jnp.abs(error / jnp.maximum(allowed(x), allowed(following))).sum())
+        following, error = method(field, z, time, step)
+        excess = jnp.abs(error / jnp.maximum(allowed(z), allowed(following))).sum()
         excess = jnp.where(excess < jnp.inf, excess, jnp.inf)
-        taken = (excess <= 1) | (step <= shortest)
+        taken = (excess <= 1) | (step <= control.shortest)
         time = jnp.where(taken, jnp.where(last, 1.0, time + step), time)
-        step = jnp.maximum(step * jnp.clip(0.85 * excess**-0.2, 0.05, 5.0), shortest)
-        return jnp.where(taken, following, x), time, step, tries + 1
+        step = jnp.maximum(step * jnp.clip(0.85 * excess**-0.2, 0.05, 5.0), control.shortest)
+        return jnp.where(taken, following, z), time, step, tries + 1
 
-    x, time, _, _ = jax.lax.while_loop(unfinished, attempt, (x, jnp.where(idle, 1.0, 0.0), jnp.ones(()), 0))
-    return x * jnp.where(time < 1, jnp.nan, 1.0)
+    z, time, _, _ = jax.lax.while_loop(unfinished, attempt, (z, jnp.where(control.idle, 1.0, 0.0), jnp.ones(()), 0))
+    return z * jnp.where(time < 1, jnp.nan, 1.0)
 
 
-def differentiated_forwards(function: Callable[..., Array]) -> Callable[..., Array]:
-    """`function` of some vectors and then of one tree of constants, with Jacobians taken in forward mode.
+def integrate(
+    method: Method, field: Callable[..., Array], x: Array, vectors: tuple[Array, ...], constants: Any, control: Control
+) -> Array:
+    """The state at time 1 under ``field(x, time, vectors, constants)``, or NaN if the integration fails.
 
-    Reverse mode cannot pass through a loop of unknown length, but can through the product with a Jacobian.
+    Its derivatives by `x` and by the `vectors` come from the variational equations, which are integrated in the
+    same steps. Reverse mode could not pass through a loop of unknown length.
     """
-    wrapped = jax.custom_jvp(function)
+
+    @jax.custom_jvp
+    def flow(x: Array, vectors: tuple[Array, ...], constants: Any, control: Control) -> Array:
+        def column(z: Array, time: Array) -> Array:
+            return field(z[:, 0], time, vectors, constants)[:, None]
+
+        return _controlled(method, column, x[:, None], control)[:, 0]
 
     def product(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
-        zero = jax.custom_derivatives.SymbolicZero
-        moving = [i for i, tangent in enumerate(tangents[:-1]) if not isinstance(tangent, zero) and tangent.size]
+        x, vectors, constants, control = primals
+        moving = {i: t for i, t in enumerate(tangents[1]) if not isinstance(t, SymbolicZero) and t.size}
 
-        def twice(joined: Array) -> tuple[Array, Array]:
-            parts = dict(zip(moving, jnp.split(joined, np.cumsum([len(primals[i]) for i in moving])), strict=False))
-            result = function(*(parts.get(index, primal) for index, primal in enumerate(primals)))
-            return result, result
+        def variational(z: Array, time: Array) -> Array:
+            if z.shape[1] == 1:
+                return field(z[:, 0], time, vectors, constants)[:, None]
 
-        jacobian, result = jax.jacfwd(twice, has_aux=True)(jnp.concatenate([primals[i] for i in moving]))
-        return result, (jacobian * jnp.concatenate([tangents[i] for i in moving])[None]).sum(axis=1)
+            def twice(x: Array, moved: dict[int, Array]) -> tuple[Array, Array]:
+                slope = field(x, time, tuple(moved.get(i, vector) for i, vector in enumerate(vectors)), constants)
+                return slope, slope
 
-    wrapped.defjvp(product, symbolic_zeros=True)
-    return wrapped
+            found = jax.jacrev(twice, (0, 1), has_aux=True)(z[:, 0], {i: vectors[i] for i in moving})
+            (by_state, by_vector), slope = jax.lax.optimization_barrier(found)
+            direct = jnp.concatenate([slope[:, None], jnp.zeros_like(by_state), *by_vector.values()], axis=1)
+            return direct + _times(by_state, z) * (np.arange(z.shape[1]) > 0)[None]
+
+        fresh = np.eye(len(x), len(x) + sum(tangent.size for tangent in moving.values()))
+        z = _controlled(method, variational, jnp.concatenate([x[:, None], fresh], axis=1), control)
+        change = jnp.zeros_like(x) if isinstance(tangents[0], SymbolicZero) else tangents[0]
+        return z[:, 0], (z[:, 1:] * jnp.concatenate([change, *moving.values()])[None]).sum(axis=1)
+
+    flow.defjvp(product, symbolic_zeros=True)
+    return flow(x, vectors, constants, control)

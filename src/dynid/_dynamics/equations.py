@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from dynid._dynamics import learned
-from dynid._dynamics.adaptive import differentiated_forwards, dormand_prince, extrapolated_euler, integrate
+from dynid._dynamics.adaptive import Control, dormand_prince, extrapolated_euler, integrate
 from dynid._dynamics.interface import Array, Dynamics, Layout, form
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import InputStage
@@ -171,39 +171,26 @@ class EquationField(Dynamics):
         ]
 
     def respond(self, x: Array, drive: Array) -> Array:
-        # Only this experiment's row of a block is differentiated, so that many experiments cost no more than one.
-        blocks = {
-            name: of_run(block, drive[self.inputs - 1], jnp)[None] if name in ("separate", "starts") else block
-            for name, block in self.blocks.items()
-        }
-
-        def step(x: Array, drive: Array, theta: Array, constants: Self) -> Array:
-            return constants.with_theta(constants.with_theta(theta).blocks).step(x, drive)
-
-        theta = jnp.concatenate([block.ravel() for block in blocks.values()])
-        return differentiated_forwards(step)(x, drive, theta, self.replace(theta=None, runs=1))
-
-    def step(self, x: Array, drive: Array) -> Array:
         return jnp.concatenate([self.integrated(x, drive), self.observe(x, drive[: self.inputs])])
 
     def integrated(self, x: Array, drive: Array) -> Array:
         """The state at the end of one row."""
-        first, last, length = drive[: self.inputs], drive[self.inputs : 2 * self.inputs], drive[-1]
+        # Only this experiment's parameters are carried along, so that many experiments cost no more than one.
+        blocks = {name: block for name, block in self.blocks.items() if name != "starts"}
+        blocks["separate"] = of_run(blocks["separate"], drive[self.inputs - 1], jnp)[None]
+        shapes = {name: block.shape for name, block in blocks.items()}
+
+        def field(x: Array, share: Array, vectors: tuple[Array, ...], constants: Self) -> Array:
+            *flat, (first, last), length = *vectors[:-2], vectors[-2].reshape(2, -1), vectors[-1][0]
+            theta = {name: vector.reshape(shapes[name]) for name, vector in zip(shapes, flat, strict=True)}
+            return length * constants.with_theta(theta).derivative(x, first + share * (last - first))
+
+        vectors = *(block.ravel() for block in blocks.values()), drive[: 2 * self.inputs], drive[-1:]
+        shortest = 1 / _STEPS_ACROSS_JUMPS if self.system.jumps else 0.0
         zero = -self.state_units[0] / self.state_units[1]
-
-        def allowed(x: Array) -> Array:
-            # Relative to the value, for a species that dies out, but to the spread where that is the smaller.
-            return self.integration[1] * (jnp.minimum(jnp.abs(x - zero), 1 + jnp.abs(x)) + 1e-3)
-
-        return integrate(
-            extrapolated_euler if self.implicit else dormand_prince,
-            lambda x, share: length * self.derivative(x, first + share * (last - first)),
-            x,
-            allowed,
-            budget=self.integration[2],
-            shortest=1 / _STEPS_ACROSS_JUMPS if self.system.jumps else 0.0,
-            idle=length <= 0,
-        )
+        control = Control(self.integration[1], zero, self.integration[2], shortest, drive[-1] <= 0)
+        method = extrapolated_euler if self.implicit else dormand_prince
+        return integrate(method, field, x, vectors, self.with_theta(None), control)
 
     def stable_steps(self, x: Floats, u: Floats, lengths: Floats | float) -> Floats:
         """For each row of states, how many steps the explicit method needs over its length just to stay stable."""

@@ -1,12 +1,10 @@
 """Equations as the solvers see them: with their starts among the parameters, and a pull towards the data."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from dynid._dynamics.equations import EquationField
+from dynid._dynamics.equations import EquationField, of_run
 from dynid._dynamics.interface import Array, Layout, form
 from dynid._dynamics.stage import Track
 from dynid._types import Floats
@@ -26,8 +24,7 @@ class GuidedField(EquationField):
 
     @property
     def plain(self) -> EquationField:
-        blocks, fields = self.blocks, {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return EquationField(**fields | {"theta": None}).with_blocks(**blocks)
+        return EquationField(**vars(self)).with_theta(None).with_blocks(**self.blocks)
 
     def first_states(self, drive: Floats) -> Floats:
         """The standardised start of each experiment, from the first row of each."""
@@ -35,10 +32,10 @@ class GuidedField(EquationField):
         x[:, [self.system.states.index(name) for name in self.system.free_starts]] = self.blocks["starts"]
         return self.started(self.units.standardise(x), drive)
 
-    def step(self, x: Array, drive: Array) -> Array:
+    def respond(self, x: Array, drive: Array) -> Array:
         u, (measured, gains) = drive[: self.inputs], drive[2 * self.inputs + 1 : -1].reshape(2, self.outputs)
-        free = dict(zip(self.system.free_starts, self.blocks["starts"][0], strict=True))
-        start = jnp.stack([free.get(state, 0.0) for state in self.system.states])
+        free = dict(zip(self.system.free_starts, of_run(self.blocks["starts"], u[-1], jnp), strict=True))
+        start: Array = jnp.stack([free.get(state, 0.0) for state in self.system.states])
         x = jnp.where(drive[2 * self.inputs] > 0, self.started(self.units.standardise(start), drive, jnp), x)
         y, slopes = self.observe(x, u), jax.jacfwd(self.observe)(x, u)
         # The least change of the state that closes each gap. The constant tames it where an output is flat.

@@ -127,7 +127,8 @@ class _Statements:
             case "sum" | "min" | "max" | "atan2" if present:
                 for part in present[1:]:
                     self.equate(part, present[0], _LOOSE)
-                return 0 * self.one if node.function == "atan2" else np.mean(present, axis=0)
+                fitted = (part for part in present if part[:-1].any())
+                return 0 * self.one if node.function == "atan2" else next(fitted, present[0])
             case "product":
                 return np.sum(present, axis=0) if len(present) == len(parts) else None
             case "negative" | "abs":
@@ -135,7 +136,7 @@ class _Statements:
             case "inverse" | "sqrt":
                 return None if first is None else first * (0.5 if node.function == "sqrt" else -1.0)
             case "power":
-                self.equate(parts[1], self.number(1.5), _FIRM, 0.25)
+                self.equate(parts[1], 0 * self.one, _FIRM, 0.4)
                 exponent = self.value(node.arguments[1])
                 return None if first is None else exponent * first
             case "exp":

@@ -112,6 +112,9 @@ def _step(
             damping *= 10
             continue
         step, gain = factor.descend(factor.gradient)
+        if prior.reach and (excess := np.abs(step.theta).max(initial=0.0) / prior.reach) > 1:
+            damping *= min(max(excess, 2.0), 10.0)
+            continue
         gain += damping * float(step.theta @ step.theta + np.vdot(step.states, step.states))
         if gain <= 1e-4 * tolerance * cost:
             return Status.CONVERGED

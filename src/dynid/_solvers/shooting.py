@@ -15,6 +15,9 @@ from dynid._solvers.sensitivities import kernel_for
 from dynid._solvers.unknowns import Point
 from dynid._types import Floats
 
+_SHORT_CHUNK = 32
+"""Where one row can be many substeps, a record may have only a few, and padding would be most of the work."""
+
 
 class Shooting(Problem):
     """The misfit of a free run through each track.
@@ -37,7 +40,8 @@ class Shooting(Problem):
         self.starts, self.start_penalty = starts, start_penalty
         lengths = [len(track) for track in tracks]
         self.rows = sum(lengths)
-        size = -(-self.rows // CHUNK) * CHUNK
+        self.chunk = _SHORT_CHUNK if dynamics.adaptive and self.rows <= 4 * _SHORT_CHUNK else CHUNK
+        size = -(-self.rows // self.chunk) * self.chunk
         self.drive = padded(np.concatenate([track.drive for track in tracks]), size)
         self.measured = np.concatenate([track.outputs for track in tracks])
         self.complete = not np.isnan(self.measured).any()
@@ -48,7 +52,7 @@ class Shooting(Problem):
         self._last: tuple[Point, Floats, Floats] | None = None
 
     def _chunks(self) -> Iterator[slice]:
-        return (slice(start, start + CHUNK) for start in range(0, self.rows, CHUNK))
+        return (slice(start, start + self.chunk) for start in range(0, self.rows, self.chunk))
 
     def run(self, point: Point) -> tuple[Floats, Floats]:
         """The states and outputs of all tracks, end to end."""
@@ -71,7 +75,7 @@ class Shooting(Problem):
         dynamics = self.dynamics.with_theta(point.theta)
         (kernel, carried), waiting = kernel_for(dynamics, self.complete), None
         for rows in self._chunks():
-            x = padded(states[rows], CHUNK)
+            x = padded(states[rows], self.chunk)
             carried, jacobian = kernel(dynamics, carried, x, self.drive[rows], self.restart[rows])
             if waiting is not None:
                 yield waiting[0], np.asarray(waiting[1])

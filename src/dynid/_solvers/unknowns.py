@@ -28,6 +28,8 @@ class Prior:
     scale
         The unit in which a parameter is stepped. A logarithmic one is stepped by factors only while it is larger
         than this, and can pass through zero.
+    reach
+        The longest step of any one parameter. A far start then cannot leap to where a parameter has no effect.
     penalty, centre
         Adds ``penalty * (theta - centre)**2`` to the cost.
     """
@@ -39,6 +41,7 @@ class Prior:
     penalty: Floats | None = None
     centre: Floats | float = 0.0
     scale: Floats | None = None
+    reach: float | None = None
 
     def cost(self, theta: Floats) -> float:
         return 0.0 if self.penalty is None else float(self.penalty @ (theta - self.centre) ** 2)

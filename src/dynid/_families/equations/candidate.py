@@ -55,6 +55,7 @@ class Candidate:
     stiffness: float = math.inf
     status: Status = Status.ITERATION_LIMIT
     iterations: int = 0
+    damping: float = 0.0
     loss: float = math.inf
     fitted: float = 0.0
 
@@ -137,6 +138,7 @@ class Candidate:
             field=self.field.with_theta(solution.point.theta),
             nodes=None if self.nodes is None else solution.point.states,
             status=solution.status,
+            damping=solution.damping,
             iterations=self.iterations + solution.iterations,
         )
         # The problem remembers its run at the solver's last point.

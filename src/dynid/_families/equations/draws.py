@@ -20,6 +20,7 @@ _SPREADS = (0.7, 1.2, 2.0)
 """How far draws stray, in natural logarithms."""
 _SIGN_HELD, _SIGN_FREE = 1e-30, 0.1
 """A parameter moves by factors down to this share of its usual size, and passes through zero below it."""
+_REACH = 2.0
 TERM_SPREADS = {"affine": 9.0, "quadratic": 1.0, "inner": 4.0, "inner_bias": 4.0, "outer": 1.0}
 
 
@@ -91,6 +92,13 @@ class Draws:
         field = field.with_blocks(**start.field.blocks | weights)
         return start.replace(field=field, limits=self.limits(field), spreads=term_spreads(field), variance=1e-8)
 
+    @staticmethod
+    def presses_on_zero(start: Candidate, fit: Candidate) -> bool:
+        """Whether a parameter that keeps its sign has all but vanished since `start`, and may want the other."""
+        assert fit.limits.scale is not None
+        held = fit.limits.scale < 1e-10 * np.abs(start.field.theta)
+        return bool((held & (np.abs(fit.field.theta) < 0.03 * np.abs(start.field.theta))).any())
+
     def _start(
         self, state: str, guesses: dict[str, float], size: float, number: int, random: np.random.Generator
     ) -> Floats:
@@ -154,8 +162,7 @@ class Draws:
         # Pulling the inner weights to zero would switch the units off before they are of any use.
         centre = field.pack(**{name: block for name, block in field.blocks.items() if name.startswith("inner")})
         return Prior(
-            field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, None, centre, scale
-        )
+            field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, None, centre, scale, _REACH)
 
 
 def term_spreads(field: GuidedField) -> Floats:

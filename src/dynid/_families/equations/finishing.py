@@ -6,12 +6,11 @@ import math
 import numpy as np
 
 from dynid._dynamics import learned
-from dynid._dynamics.equations import MAX_TRIES
 from dynid._dynamics.network import random_layer
 from dynid._families.annealing import NOISE_FLOOR
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws, term_spreads
-from dynid._families.equations.search import EXACT, PULLS
+from dynid._families.equations.search import EXACT, PULLS, allowed_tries
 from dynid._families.equations.weighting import Weighting
 from dynid._families.field_fit import CLEAR_EVIDENCE, RUNGS
 from dynid._solvers.evidence import curvature
@@ -32,7 +31,7 @@ def settled(fit: Candidate, weighting: Weighting | None = None, iterations: int 
         fit = _reweighted(fit.replace(weighting=weighting), len(fit.field.theta) if fit.nodes is None else 0)
     learning, count = bool(fit.field.system.unknowns), fit.record.counts.sum()
     for _ in range(_ROUNDS):
-        fit = fit.integrating(float(np.clip(1e-5 * fit.error, 1e-10, 1e-7)), MAX_TRIES // 5)
+        fit = fit.integrating(float(np.clip(2e-5 * fit.error, 1e-10, 1e-6)), 10 * allowed_tries(fit))
         # A change of the cost by less than a thousandth of one value's share means nothing.
         tolerance = 1e-3 if learning else max(min(1e-3 / count, 1e-6), 1e-9)
         earlier, fit = fit, fit.solved(iterations // 3 if learning else iterations, tolerance, damping=_NEAR * fit.cost)

@@ -1,19 +1,22 @@
 """The search for the best of a system's many local optima."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from dynid._dynamics.equations import STIFF
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws
 from dynid._families.family import Task
+from dynid._solvers.loop import Status
 
 PULLS = (6.0, 1.5, 0.3, 0.0)
 """The rates, in standardised time, at which a run is drawn to the data on its way to being free."""
 EXACT = 1e-4
 """An error, in spreads, that no other optimum could beat by enough to matter."""
-SEARCH_TOLERANCE, _SEARCH_TRIES = 1e-6, 400
+_SEARCH_STEPS, _SEARCH_TRIES = 20_000, (40, 1000)
+_ROUNDS = 8
 _LOST = 0.2
 _FEWEST, _MOST = 6, 64
 _SAME = 1.02
@@ -25,26 +28,10 @@ class Route:
 
     fits: dict[float, Candidate] = field(default_factory=dict)
     torn: bool = False
+    """Whether a lighter pull lost the data, as it must on a long chaotic record."""
 
     def cost(self, pull: float) -> float:
         return self.fits[pull].cost if pull in self.fits else math.inf
-
-
-def descend(
-    start: Candidate, pulls: tuple[float, ...], fit: Callable[[Candidate], Candidate], best: dict[float, float]
-) -> Route:
-    """Fit under each of `pulls` in turn, until the run is lost or falls far behind the `best` costs so far."""
-    route, latest = Route(), start
-    for pull in pulls:
-        earlier, latest = latest, fit(latest.as_run(pull))
-        route.fits[pull] = latest
-        if earlier is not start and latest.cost > max(_LOST, 4 * earlier.cost):
-            # As on a chaotic record, which no free run can follow for long.
-            route.torn = True
-            latest = earlier if pull else latest
-        if latest.cost == math.inf or (earlier is not start and latest.cost > 30 * best.get(pull, math.inf) + 1e-2):
-            break
-    return route
 
 
 @dataclass(eq=False)
@@ -72,13 +59,23 @@ class Search:
             self.routes.append(route)
 
     def _follow(self, start: Candidate, number: int) -> Route:
-        start = start.replace(field=start.field.replace(implicit=self.implicit)).integrating(
-            SEARCH_TOLERANCE, _SEARCH_TRIES
-        )
-        best = {pull: min((route.cost(pull) for route in self.routes), default=math.inf) for pull in PULLS}
+        """Fit under ever lighter pulls, until the run is free or has fallen far behind the best so far."""
         # Pulled runs can all lead to one optimum that is not the free run's best, so some starts go without.
-        unguided = number % 4 == 1 and not self.chaotic
-        return descend(start, PULLS[-1:] if unguided else PULLS, _roughly, best)
+        pulls = PULLS[-1:] if number % 4 == 1 and not self.chaotic else PULLS
+        tries = allowed_tries(start)
+        route, latest = Route(), start.replace(field=start.field.replace(implicit=self.implicit))
+        for pull in pulls:
+            best = min((other.cost(pull) for other in self.routes), default=math.inf)
+            earlier, latest = latest, _roughly(latest.as_run(pull).integrating(1e-5 if pull else 1e-6, tries), best)
+            if pull == pulls[0] and self.draws.presses_on_zero(start, latest):
+                latest = _roughly(latest.replace(limits=self.draws.limits(latest.field)), best)
+            route.fits[pull] = latest
+            if pull != pulls[0] and latest.cost > max(_LOST, 4 * earlier.cost):
+                route.torn = True
+                break
+            if latest.cost == math.inf or latest.cost > 10 * best + 1e-2:
+                break
+        return route
 
     def _needs_implicit(self, start: Candidate, route: Route) -> bool:
         """Whether the best fit so far is stiff, or the first draws all fail."""
@@ -109,15 +106,28 @@ class Search:
             return count >= _MOST
         hits = sum(fit.cost <= _SAME * fits[0].cost + EXACT**2 for fit in fits)
         explained = fits[0].error < EXACT or (fits[0].error < 0.5 and fits[0].correlation_time == 1)
-        return (
-            count >= _MOST or (hits >= 2 and explained) or (hits >= 4 and count >= 2 * _FEWEST and fits[0].error < 0.3)
-        )
+        # An optimum that leaves more than noise may be a poor one, however often it comes up.
+        enough = 40 if fits[0].error > 0.3 else 12 if hits >= 5 else 24
+        return count >= _MOST or (hits >= 2 and (explained or count >= enough))
 
 
-def _roughly(fit: Candidate) -> Candidate:
-    for _ in range(3):
-        earlier, fit = fit, fit.solved(20, 3e-3 if fit.pull else 1e-3)
-        fit = fit.replace(variance=fit.cost) if fit.field.system.unknowns and fit.cost < math.inf else fit
-        if not fit.cost < 0.3 * earlier.cost or (fit.status != "iteration-limit" and not fit.field.system.unknowns):
+def allowed_tries(fit: Candidate) -> int:
+    """The integrator's tries in one row. A start that needs more would take longer than all the others together."""
+    return int(np.clip(_SEARCH_STEPS / len(fit.record.drive), *_SEARCH_TRIES))
+
+
+def _roughly(fit: Candidate, best: float) -> Candidate:
+    """Fitted in rounds, for as long as it gains quickly or may yet overtake the `best` cost."""
+    learning = bool(fit.field.system.unknowns)
+    for done in range(_ROUNDS):
+        earlier, fit = fit, fit.solved(10, 3e-3 if fit.pull else 1e-3, damping=fit.damping if done else None)
+        if fit.cost == math.inf or (fit.cost > best and not fit.field.implicit and fit.stable_steps > STIFF):
+            break
+        gain = fit.cost / max(earlier.cost, 1e-300)
+        if learning:
+            # The penalties are weighed against the error, so a fit that has converged may now go further.
+            fit = fit.replace(variance=max(fit.cost, 1e-20))
+        going = fit.status is Status.ITERATION_LIMIT and fit.cost * gain**3 < 1.5 * best and gain < 0.99
+        if not (going or (learning and gain < 0.3)):
             break
     return fit
