@@ -8,6 +8,7 @@ import numpy as np
 from common import Row, command, relative
 from scipy.integrate import solve_ivp
 from scipy.optimize import least_squares
+from textbook_equations import textbook
 
 import dynid
 
@@ -38,13 +39,16 @@ dimer(0) = 0
 GAS_OIL = "gas_oil' = -(p1 + p3)*gas_oil^2\ngasoline' = p1*gas_oil^2 - p2*gasoline\ngas_oil(0) = 1\ngasoline(0) = 0"
 LYNX = "hare' = (a - b*lynx)*hare\nlynx' = (-c + d*hare)*lynx"
 TANKS = """
-# Torricelli's law for two tanks. The upper one's overflow partly lands in the lower one.
-spill = k5*max(upper - 10, 0)
-upper' = k4*u - k1*sqrt(upper) - spill
-lower' = k2*sqrt(upper) - k3*sqrt(lower) + k6*spill - max(lower + offset - brim, 0)
-y = min(lower + offset, 10)
-brim ~ 10 in [9, 11]
+# Levels are shares of a tank's height. Each drains by Torricelli's law, and what rises past the brim spills.
+spill = max(upper - 1, 0)
+upper' = pump*u - k1*sqrt(upper) - spill
+lower' = k2*sqrt(upper) - k3*sqrt(lower) + share*spill - max(lower - 1, 0)
 """
+# The sensor is not calibrated, and tops out at 10 V.
+SENSORS = {
+    "power-law sensor": "y = min(offset + gain*lower^power, 10)",
+    "learned sensor": "y = min(offset + gain*lower^2 + unknown(lower), 10)",
+}
 ARRHENIUS = """
 k = k0*exp(-E/(R*T))
 A' = -k*A
@@ -166,11 +170,19 @@ def known_optima(folder):
 
 
 def tank_physics(folder):
-    train, test = (dynid.read(folder / "cascaded_tanks" / f"{part}.csv", inputs="u", outputs="y") for part in ("train", "test"))
-    started = time.perf_counter()
-    result = dynid.fit(train, dynid.Equations(TANKS))
-    remark = f"training {result.score.rmse['y']:.3f} V, {time.perf_counter() - started:.0f} s"
-    yield Row("cascaded_tanks", "test free run, V", result.model.simulate(test, warmup=50).score.rmse["y"], 0.19, remark)
+    train, test = (
+        dynid.read(folder / "cascaded_tanks" / f"{part}.csv", inputs="u", outputs="y") for part in ("train", "test")
+    )
+    results, seconds = {}, {}
+    for name, sensor in SENSORS.items():
+        started = time.perf_counter()
+        results[name] = dynid.fit(train, dynid.Equations([TANKS, sensor]))
+        seconds[name] = time.perf_counter() - started
+    chosen = min(results, key=lambda name: results[name].score.relative)
+    for name, result in results.items():
+        error = result.model.simulate(test, warmup=50).score.rmse["y"]
+        remark = f"training {result.score.rmse['y']:.3f} V, {seconds[name]:.0f} s"
+        yield Row(f"cascaded_tanks, {name}", "test free run (V)", error, 0.19 if name == chosen else None, remark)
 
 
 def batches(seed):
@@ -206,7 +218,11 @@ def arrhenius(_):
 def coverage(_):
     t = np.arange(15.0)
     sick = solve_ivp(
-        lambda _, x: [-1.7 * x[0] * x[1] / 763, 1.7 * x[0] * x[1] / 763 - 0.45 * x[1]], (0, 14), [761, 2], t_eval=t, rtol=1e-10
+        lambda _, x: [-1.7 * x[0] * x[1] / 763, 1.7 * x[0] * x[1] / 763 - 0.45 * x[1]],
+        (0, 14),
+        [761, 2],
+        t_eval=t,
+        rtol=1e-10,
     ).y[1]
     text = "S' = -beta*S*I/763\nI' = beta*S*I/763 - gamma*I\nS(0) = 763 - I(0)\nR0 = beta/gamma\nnoise I: poisson"
     yield from _coverage(
@@ -227,8 +243,10 @@ def coverage(_):
 def lorenz_coverage(_):
     system = dynid.system("lorenz")
     truth = {"sigma": 10, "rho": 28, "beta": 8 / 3}
-    yield from _coverage("lorenz from x, 5% noise", lambda seed: system.sample(["x"], noise=0.05, seed=seed)[0], LORENZ, truth)
+    yield from _coverage(
+        "lorenz from x, 5% noise", lambda seed: system.sample(["x"], noise=0.05, seed=seed)[0], LORENZ, truth
+    )
 
 
-SIMULATED = [hidden_states, lorenz_without_guesses, arrhenius, coverage, lorenz_coverage]
+SIMULATED = [textbook, hidden_states, lorenz_without_guesses, arrhenius, coverage, lorenz_coverage]
 MEASURED = [known_optima, tank_physics]

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -69,11 +69,14 @@ class Covariance:
         The covariance along the directions that the data determine.
     null, norms
         The other directions as orthonormal columns, in variables that are multiplied by `norms`.
+    slope
+        The derivative of each entry of `theta` by its variable.
     """
 
     matrix: Floats
     null: Floats
     norms: Floats
+    slope: Floats
 
     @classmethod
     def of(cls, fitted: FittedProblem) -> "Covariance":
@@ -87,7 +90,7 @@ class Covariance:
         norms, values, vectors = _spectrum((structure + np.diag(penalty * ~fitted.shapeless)) * np.outer(slope, slope))
         sizes, curvatures, axes = _spectrum((gram + np.diag(penalty)) * np.outer(slope, slope))
         root = axes[:, curvatures > _NULL] / np.sqrt(curvatures[curvatures > _NULL]) / sizes[:, None]
-        return cls(fitted.variance * root @ root.T, vectors[:, values <= _NULL], norms)
+        return cls(fitted.variance * root @ root.T, vectors[:, values <= _NULL], norms, slope)
 
     def determines(self, gradient: Floats) -> bool:
         """Whether the data determine a function that has this gradient."""
@@ -101,27 +104,71 @@ def _spectrum(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return norms, *np.linalg.eigh(matrix / np.outer(norms, norms))
 
 
-def estimate(fitted: FittedProblem) -> tuple[dict[str, Parameter], dict[str, dict[str, float]]]:
+@dataclass(frozen=True, eq=False)
+class Estimates:
     """The parameters, derived quantities and free starts, and the correlations of those that are determined."""
+
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    correlations: dict[str, dict[str, float]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+
+def estimate(fitted: FittedProblem) -> Estimates:
     covariance, theta = Covariance.of(fitted), fitted.point.theta
     quantities = {name: _entry(fitted, place) for name, place in fitted.positions.items() if "(0)" not in name}
     quantities |= {name: _function(fitted, function) for name, function in fitted.derived.items()}
     quantities |= {name: _entry(fitted, place) for name, place in fitted.positions.items() if "(0)" in name}
     parameters, gradients = {}, {}
     for count, (name, quantity) in enumerate(quantities.items()):
-        gradient = quantity.gradient(theta) * fitted.prior.slope(theta)
+        gradient = quantity.gradient(theta) * covariance.slope
         if covariance.determines(gradient):
-            checked = "(0)" not in name or count * fitted.run.rows < _PROFILED_ROWS
+            checked = "(0)" not in name or (count * fitted.run.rows < _PROFILED_ROWS and fitted.run is fitted.problem)
             parameters[name], gradients[name] = _interval(fitted, covariance, quantity, gradient, checked), gradient
         else:
             parameters[name] = Parameter(quantity.value(theta), math.inf, *quantity.bounds, "unidentifiable")
+    notes = _reach_rivals(fitted, parameters)
     rows = np.reshape(
         [gradient / (parameters[name].std or 1) for name, gradient in gradients.items()], (-1, len(theta) or 1)
     )
     matrix = np.clip(rows @ covariance.matrix @ rows.T, -1, 1).tolist() if gradients else []
-    return parameters, {
-        name: dict(zip(gradients, row, strict=True)) for name, row in zip(gradients, matrix, strict=True)
-    }
+    correlations = {name: dict(zip(gradients, row, strict=True)) for name, row in zip(gradients, matrix, strict=True)}
+    return Estimates(parameters, correlations, notes)
+
+
+def _reach(fitted: FittedProblem) -> float:
+    """The half width of an interval in standard errors."""
+    return float(special.stdtrit(min(fitted.freedom, 1e9), (1 + LEVEL) / 2))
+
+
+def _reach_rivals(fitted: FittedProblem, parameters: dict[str, Parameter]) -> tuple[str, ...]:
+    """Widen the intervals to other optima that the data cannot rule out, and say so.
+
+    One that differs only in signs is the same answer, written another way.
+    """
+    notes, given = [], dict(parameters)
+    for rival in fitted.rivals:
+        if not rival.excess < _reach(fitted) ** 2:
+            continue
+        values = {name: rival.parameters[name] for name, own in given.items() if own.method != "unidentifiable"}
+        apart = {
+            name: value
+            for name, value in values.items()
+            if not any(given[name].lower <= option <= given[name].upper for option in (value, -value))
+            and not math.isclose(abs(value), abs(given[name].value), rel_tol=1e-3)
+        }
+        for name, value in apart.items():
+            own = parameters[name]
+            # Its own error is taken to be like that of the best optimum.
+            margin = _reach(fitted) * own.std * min(abs(value / (own.value or value)), 10.0)
+            low, high = (
+                _entry(fitted, fitted.positions[name]).bounds if name in fitted.positions else (-math.inf, math.inf)
+            )
+            lower, upper = max(min(own.lower, value - margin), low), min(max(own.upper, value + margin), high)
+            parameters[name] = Parameter(own.value, own.std, lower, upper, "profile")
+        if apart:
+            listed = ", ".join(f"{name} = {value:.4g}" for name, value in list(apart.items())[:6])
+            notes.append(f"Another optimum fits as well, with {listed}. The intervals take it in.")
+    return tuple(notes)
 
 
 def _entry(fitted: FittedProblem, place: int) -> Quantity:
@@ -151,20 +198,26 @@ def _interval(
     """Quadratic in the stepped variables where the likelihood at its ends bears that out, and else by profile."""
     point, prior = fitted.point, fitted.prior
     value, along = quantity.value(point.theta), covariance.matrix @ gradient
-    std = math.sqrt(max(gradient @ along, 0.0))
+    std = math.sqrt(max(float(gradient @ along), 0.0))
     if not std > 0 or not math.isfinite(value):
         return Parameter(value, 0.0, value, value)
-    reach = float(special.stdtrit(min(fitted.freedom, 1e9), (1 + LEVEL) / 2))
+    reach = _reach(fitted)
     limits, profiled = [], False
     for side in (-1, 1):
         end = prior.move(point, Point(side * reach * along / std, np.zeros_like(point.states)))
         limit = quantity.value(end.theta)
-        if checked and not (_sharp(fitted, std, value) or abs(ratio_root(fitted, end) / reach - 1) < _QUADRATIC):
+        if (
+            checked
+            and not _sharp(fitted, std, value, float(np.abs(gradient).max()))
+            and abs(ratio_root(fitted, end) / reach - 1) > _QUADRATIC
+        ):
             limit, profiled = profile_limit(fitted, quantity, side * std, reach), True
         limits.append(limit)
     return Parameter(value, std, min(*limits, value), max(*limits, value), "profile" if profiled else "quadratic")
 
 
-def _sharp(fitted: FittedProblem, std: float, value: float) -> bool:
-    """Whether the data are so exact that the likelihood's shape is that of rounding errors."""
-    return fitted.variance < 1e-12 and std < 1e-4 * abs(value)
+def _sharp(fitted: FittedProblem, std: float, value: float, unit: float) -> bool:
+    """Whether a check would show only rounding errors, or would refit a whole trajectory to confirm a small error."""
+    if fitted.run is not fitted.problem:
+        return std < 0.05 * abs(value)
+    return fitted.variance < 1e-12 and std < 1e-4 * (abs(value) + unit)

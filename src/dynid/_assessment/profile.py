@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dynid._families.fitted import FittedProblem
-from dynid._solvers.loop import Solution, solve
+from dynid._solvers.loop import Solution, Status, solve
 from dynid._solvers.pinned import Pinned
 from dynid._solvers.unknowns import Point
 from dynid._types import Floats
@@ -38,6 +38,15 @@ def ratio_root(fitted: FittedProblem, point: Point) -> float:
 
 def profile_limit(fitted: FittedProblem, quantity: Quantity, std: float, reach: float) -> float:
     """The value, on the side that the sign of `std` points to, at which `ratio_root` reaches `reach`."""
+    statuses = list[Status]()
+    centre, limit = quantity.value(fitted.point.theta), _crossing(fitted, quantity, std, reach, statuses)
+    if statuses[-1:] == [Status.ITERATION_LIMIT] and abs(limit - centre) < reach * abs(std):
+        # A refit that has not converged overstates the profile, and must not make the interval narrower.
+        return float(np.clip(centre + reach * std, *quantity.bounds))
+    return limit
+
+
+def _crossing(fitted: FittedProblem, quantity: Quantity, std: float, reach: float, statuses: list[Status]) -> float:
     side, centre = math.copysign(1.0, std), quantity.value(fitted.point.theta)
     bound = quantity.bounds[side > 0]
     room = side * (bound - centre)
@@ -49,7 +58,11 @@ def profile_limit(fitted: FittedProblem, quantity: Quantity, std: float, reach: 
     for _ in range(_STEPS):
         if not distance > 0:
             return bound
-        point = _pinned(fitted, quantity, start, centre + side * distance, min(distance - inside[0], abs(std)))
+        solution = _pinned(
+            fitted, quantity, start, centre + side * distance, max(min(distance, abs(std)), 0.05 * distance)
+        )
+        point = solution.point
+        statuses.append(solution.status)
         reached, root = side * (quantity.value(point.theta) - centre), ratio_root(fitted, point)
         if abs(root / reach - 1) < _CLOSE:
             return centre + side * min(reached * reach / root, room)
@@ -76,10 +89,10 @@ def _next(inside: tuple[float, float], outside: tuple[float, float], reach: floa
     return near + (far - near) * float(np.clip(share, 0.1, 0.97))
 
 
-def _pinned(fitted: FittedProblem, quantity: Quantity, start: Point, target: float, scale: float) -> Point:
+def _pinned(fitted: FittedProblem, quantity: Quantity, start: Point, target: float, scale: float) -> Solution:
     """The best fit with the quantity near `target`. Wherever it ends is exactly on the profile."""
     problem = Pinned(fitted.problem, quantity.value, quantity.gradient, target, 15 * math.sqrt(fitted.variance) / scale)
-    tolerance = 0.01 * fitted.variance / max(fitted.cost, fitted.variance)
+    tolerance = 0.03 * fitted.variance / max(fitted.cost, fitted.variance)
     return solve(
-        problem, Solution(start, damping=1e-3 * fitted.variance), fitted.prior, iterations=15, tolerance=tolerance
-    ).point
+        problem, Solution(start, damping=1e-3 * fitted.variance), fitted.prior, iterations=20, tolerance=tolerance
+    )

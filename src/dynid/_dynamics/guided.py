@@ -39,7 +39,7 @@ class GuidedField(EquationField):
         x = jnp.where(drive[2 * self.inputs] > 0, self.started(self.units.standardise(start), drive, jnp), x)
         y, slopes = self.observe(x, u), jax.jacfwd(self.observe)(x, u)
         # The least change of the state that closes each gap. The constant tames it where an output is flat.
-        pulls = gains * (measured - y) / ((slopes**2).sum(axis=1) + 0.01)
+        pulls = gains * (measured - y) / ((slopes**2).sum(axis=1) + 0.2)
         x += jnp.where(gains[:, None] > 0, pulls[:, None] * slopes, 0.0).sum(axis=0)
         return jnp.concatenate([self.integrated(x, drive), y])
 

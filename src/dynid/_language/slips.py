@@ -60,8 +60,8 @@ def _lookalike(name: str, others: Iterable[str], shortest: int) -> str | None:
         changed = "".join(name[i:j] + other[k:m] for _, i, j, k, m in edits)
         swapped = sorted(name) == sorted(other) and len(changed) == 2
         single = len(edits) == 1 and max(edits[0][2] - edits[0][1], edits[0][4] - edits[0][3]) == 1
-        # k_on beside k_in, or betaA beside betaB, are two parameters.
-        indexed = "_" in name[: edits[0][1] + 1] or not (changed.isalpha() and changed.islower())
+        # k_on beside k_in, betaA beside betaB, or kcat beside tcat are two parameters.
+        indexed = not edits[0][1] or "_" in name[: edits[0][1] + 1] or not (changed.isalpha() and changed.islower())
         if (swapped or single) and not indexed:
             return other
     return None

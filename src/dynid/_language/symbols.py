@@ -110,7 +110,7 @@ def text_of(function: Callable[..., Any]) -> str:
             f"The function cannot be called on symbols ({error}). Use arithmetic and NumPy's functions only."
         ) from error
     if not isinstance(returned, Mapping):
-        rates = list(returned) if isinstance(returned, Sequence) or getattr(returned, "ndim", 0) else [returned]
+        rates = list(returned) if isinstance(returned, Sequence) or getattr(returned, "shape", None) else [returned]
         states = [argument.name for argument in arguments if argument.name != TIME]
         if len(rates) > len(states):
             raise InputError(f"The function returns {len(rates)} derivatives, but has only {len(states)} arguments.")

@@ -99,6 +99,13 @@ class System:
         every = (node for entry in self.document.definitions for node in nodes(entry.expression))
         return any(isinstance(node, Call) and node.function == "sign" for node in every)
 
+    @functools.cached_property
+    def forced(self) -> bool:
+        """Whether it holds a wave in time whose frequency or phase is to be fitted."""
+        every = (node for entry in self.document.definitions for node in nodes(entry.expression))
+        waves = (self.sources(node) for node in every if isinstance(node, Call) and node.function in ("sin", "cos"))
+        return any(TIME in sources and sources & set(self.parameters) for sources in waves)
+
     def compute(
         self,
         expressions: Iterable[Node],

@@ -81,5 +81,7 @@ def _given(parts: Parts, drive: Floats, values: Mapping[str, float], fitted: Flo
     listed = ", ".join(f"{name} = {value:g}" for name, value in values.items())
     start = f"given ({listed}), {others}" if np.isnan(given).any() else f"given ({listed})"
     # A known start may depend on those that were given.
-    known = parts.dynamics.started(np.where(np.isnan(given), fitted, given), drive) if np.isnan(shown).all() else fitted
-    return np.where(np.isnan(given), known, given), start
+    others_at = (
+        parts.dynamics.started(np.where(np.isnan(given), fitted, given), drive) if np.isnan(shown).all() else fitted
+    )
+    return np.where(np.isnan(given), others_at, given), start

@@ -140,7 +140,7 @@ def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
         {name: block.shape for name, block in blocks.items()} == dynamics.layout,
         "its parameters have other sizes",
     )
-    stage = _frozen(header["stage"]) | {
+    stage: dict[str, Any] = _frozen(header["stage"]) | {
         "taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])
     }
     fields = {

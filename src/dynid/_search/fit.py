@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dynid._assessment.intervals import estimate
+from dynid._assessment.intervals import Estimates, estimate
 from dynid._assessment.verdict import verdict
 from dynid._data.data import Data
 from dynid._dynamics.kernels import numerics
@@ -104,8 +104,8 @@ def fit(
     ranking = tuple((fit.model, _score(judge, fit, horizon)) for fit in [scored, *others])
     score = ranking[0][1]
     quality = verdict(score, judge.baseline(horizon), scored_on != "training", bool(data.input_names))
-    parameters, correlations = estimate(final.problem) if final.problem else ({}, {})
-    notes += final.notes
+    found = estimate(final.problem) if final.problem else Estimates()
+    notes += final.notes + found.notes
     return Result(
         final.model,
         final.status,
@@ -115,8 +115,8 @@ def fit(
         *quality,
         ranking,
         notes,
-        parameters,
-        correlations,
+        found.parameters,
+        found.correlations,
     )
 
 

@@ -20,6 +20,7 @@ from dynid._solvers.trajectory import Trajectory, segments
 from dynid._solvers.unknowns import Point, Prior
 from dynid._types import Floats
 
+_NUDGE = 1e-8
 _MAX_COUPLING = 20_000_000
 """Entries of the block between states and parameters, of which the solver holds three copies."""
 
@@ -75,7 +76,7 @@ class Candidate:
             return Shooting(self.field, record.tracks(self.pull), misfit, start_penalty=1.0)
         if np.ndim(misfit.weights) == 2:
             parts = np.split(np.asarray(misfit.weights), record.firsts[1:])
-            misfit = dataclasses.replace(misfit, weights=np.concatenate([segments(p, self.stride, 0) for p in parts]))
+            misfit = dataclasses.replace(misfit, weights=np.concatenate([segments(p, self.stride, 0.0) for p in parts]))
         return Trajectory(
             self.field, record.tracks(), misfit, stiffness=self.stiffness, stride=self.stride, start_penalty=1.0
         )
@@ -169,6 +170,14 @@ class Candidate:
 
     def as_run(self, pull: float = 0.0) -> Self:
         return self.replace(nodes=None, stiffness=math.inf, pull=pull)
+
+    @functools.cached_property
+    def sensitive(self) -> bool:
+        """Whether its free run amplifies a change so much, as in chaos, that rounding would spoil its Jacobian."""
+        free = self.as_run()
+        nudged = free.replace(field=self.field.with_theta(self.field.theta * (1 + _NUDGE)))
+        growth = np.abs(nudged.run[1] - free.run[1]).max() / _NUDGE
+        return not growth < 1e4 + 30 * self.record.span
 
     @property
     def stable_steps(self) -> float:

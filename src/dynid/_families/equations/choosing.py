@@ -58,14 +58,16 @@ class Final:
     def _finished(self, leader: Candidate) -> Candidate:
         self.search.task.report("equations: all rows")
         fit = on_whole_record(leader, self.draws)
-        if not fit.pull and (fit.record is leader.record or fit.cost < max(0.2, 4 * leader.cost)):
+        if not fit.pull and (
+            fit.record is leader.record or (fit.cost < max(0.2, 4 * leader.cost) and not fit.sensitive)
+        ):
             return settled(fit, self.weighting)
         if not fit.pull:
             fit = fit.as_run(PULLS[0]).solved(6, 1e-2)
         if fit.cost == math.inf:
             return fit
         along = annealed(fit, self.weighting, self.stiffness)
-        if self.stiffness is None and along.as_run().error < 1.2 * along.error + EXACT:
+        if self.stiffness is None and not along.sensitive and along.as_run().error < 1.2 * along.error + EXACT:
             return settled(along.as_run(), self.weighting)
         return along
 

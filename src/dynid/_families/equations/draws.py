@@ -1,6 +1,7 @@
 """Where the fits of a search start."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -71,7 +72,7 @@ class Draws:
         values = {}
         for name in system.parameters:
             flipped = signed and number > 8 and random.random() < 0.3
-            value = guesses.get(name, np.copysign(sizes[name], self.guesses.get(name, 1.0)))
+            value = guesses.get(name, math.copysign(sizes[name], self.guesses.get(name, 1.0)))
             values[name] = _within(-value if flipped else value, system.guess(name), random)
         starts = np.zeros(self.field.layout["starts"])
         for column, state in enumerate(system.free_starts):
@@ -106,7 +107,7 @@ class Draws:
         if name in self.guesses:
             drawn = guesses.get(name, np.copysign(size * random.random(), self.guesses[name]))
         else:
-            drawn = size * (random.uniform(0, 1.5) if number % 2 else random.normal()) if number else 0.5 * size
+            drawn = size * (random.uniform(0, 1.5) if number % 3 != 2 else random.normal()) if number else 0.5 * size
         values = np.full(self.field.runs, drawn)
         if (output := system.shown[system.states.index(state)]) is not None and (number or name not in self.guesses):
             for run, experiment in enumerate(self.record.experiments):
@@ -162,7 +163,8 @@ class Draws:
         # Pulling the inner weights to zero would switch the units off before they are of any use.
         centre = field.pack(**{name: block for name, block in field.blocks.items() if name.startswith("inner")})
         return Prior(
-            field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, None, centre, scale, _REACH)
+            field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, None, centre, scale, _REACH
+        )
 
 
 def term_spreads(field: GuidedField) -> Floats:

@@ -86,16 +86,19 @@ def on_whole_record(fit: Candidate, draws: Draws) -> Candidate:
 
 
 def annealed(fit: Candidate, weighting: Weighting, stiffness: float | None) -> Candidate:
-    """A pulled run as a trajectory, at the `stiffness` given or else at the highest that is about as likely as any."""
+    """A pulled run as a trajectory, at the `stiffness` given or else at the likeliest."""
     rungs = RUNGS if stiffness is None else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
-    fits = [fit.replace(weighting=weighting.updated(fit.record, fit.run[1], 0.0)).as_trajectory(rungs[0])]
+    # The weights come from the pulled run, since a soft trajectory follows the noise.
+    fits = [
+        fit.replace(loss=math.inf, weighting=weighting.updated(fit.record, fit.run[1], 0.0)).as_trajectory(rungs[0])
+    ]
     for rung in rungs:
-        # At a low stiffness the trajectory follows the noise, and would leave wrong weights.
         fits.append(settled(fits[-1].replace(stiffness=rung), iterations=20))
-        if stiffness is None and not fits[-1].loss < min(fit.loss for fit in fits) + 5 * CLEAR_EVIDENCE:
+        if stiffness is None and not fits[-1].loss < fits[-2].loss - 2:
             break
+    # Of those that are as likely as any, the softest is the best conditioned.
     likeliest = min(fit.loss for fit in fits)
-    return fits[-1] if stiffness else next(fit for fit in reversed(fits) if fit.loss <= likeliest + CLEAR_EVIDENCE)
+    return fits[-1] if stiffness else next(fit for fit in fits if fit.loss <= likeliest + 2)
 
 
 def process_noise(fit: Candidate) -> tuple[float, float]:
@@ -107,7 +110,7 @@ def process_noise(fit: Candidate) -> tuple[float, float]:
     held = fit.replace(limits=dataclasses.replace(fit.limits, free=fit.field.pack(False))).as_trajectory(RUNGS[-1])
     best = _with_evidence(held)
     for rung in (*RUNGS[-3::-1], 0.03):
-        softer = _with_evidence(held := held.replace(stiffness=rung).solved(3, 1e-2, damping=0.0))
+        softer = _with_evidence(held := held.replace(stiffness=rung).solved(3, 1e-2, damping=1e-9))
         best = softer if softer.loss < best.loss - CLEAR_EVIDENCE else best
     return best.stiffness, math.sqrt(best.variance) / fit.weighting.unit
 

@@ -20,6 +20,7 @@ from dynid._language.system import TIME
 from dynid._types import Floats
 
 _SEARCH_ROWS = 1024
+_FIRST_HEAD = 6.0
 _SAMPLED_ROWS = 10_000
 
 
@@ -111,6 +112,19 @@ class EquationRecord:
     @functools.cached_property
     def firsts(self) -> list[int]:
         return np.cumsum([0, *map(len, self._plain[:-1])]).tolist()
+
+    @functools.cached_property
+    def span(self) -> float:
+        """The longest experiment, in standardised time."""
+        return max(float(track.drive[:, -1].sum()) for track in self._plain)
+
+    @functools.cached_property
+    def heads(self) -> list[Self]:
+        """The first period or so of an evenly paced record, then twice as much, and so on up to half of it."""
+        count = int(math.log2(max(self.span / _FIRST_HEAD, 1))) if self.pace.variety < 2 else 0
+        shares = [2.0**-halvings for halvings in range(count, 0, -1)]
+        cut = ([run.rows(0, max(int(share * len(run)), 12)) for run in self.experiments] for share in shares)
+        return [head for runs in cut if (head := type(self)(runs, self.stage, self.pace)).counts.sum()]
 
     def sizes(self, inputs: Sequence[str], outputs: Sequence[str]) -> dict[str, Size]:
         """Of each signal and of the time, in the user's units."""

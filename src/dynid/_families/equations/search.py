@@ -16,9 +16,11 @@ PULLS = (6.0, 1.5, 0.3, 0.0)
 EXACT = 1e-4
 """An error, in spreads, that no other optimum could beat by enough to matter."""
 _SEARCH_STEPS, _SEARCH_TRIES = 20_000, (40, 1000)
-_ROUNDS = 8
+_ROUNDS, _REDRAWS = 8, 8
+_HOPELESS = 100.0
 _LOST = 0.2
 _FEWEST, _MOST = 6, 64
+_FEW_ROWS = 128
 _SAME = 1.02
 
 
@@ -51,22 +53,42 @@ class Search:
         while not self._finished():
             number = len(self.routes)
             self.task.report(f"equations: start {number + 1}")
-            start = first if first and not number else self.draws.draw(number, self.task.random(number))
+            start = first if first and not number else self._viable(number)
             route = self._follow(start, number)
-            if self.stiff is None and not self.implicit and self._needs_implicit(start, route):
+            if self.stiff is None and not self.implicit and self._needs_implicit(route):
                 self.implicit = True
                 route = self._follow(start, number)
             self.routes.append(route)
 
+    def _viable(self, number: int) -> Candidate:
+        """A draw whose run neither overflows nor leaves an output flat, if one of a few does. The guesses stand."""
+        random = self.task.random(number)
+        for _ in range(_REDRAWS if number else 1):
+            start = self.draws.draw(number, random)
+            trial = self._prepared(start, self._pulls(number)[0])
+            if trial.cost < _HOPELESS and (np.ptp(trial.run[1], axis=0) > 1e-3).all():
+                break
+        return start
+
+    def _pulls(self, number: int) -> tuple[float, ...]:
+        """Pulled runs can all lead to one optimum that is not the free run's best, so some starts go without."""
+        # A pull through an output that is not a state can throw the run about, so there it is half of them.
+        period = 2 if all(at is None for at in self.draws.field.system.shown) else 4
+        return PULLS[-1:] if number % period == 1 and not self.chaotic else PULLS
+
+    def _prepared(self, fit: Candidate, pull: float) -> Candidate:
+        fit = fit.as_run(pull).replace(field=fit.field.replace(implicit=self.implicit))
+        return fit.integrating(1e-5 if pull else 1e-6, allowed_tries(fit))
+
     def _follow(self, start: Candidate, number: int) -> Route:
         """Fit under ever lighter pulls, until the run is free or has fallen far behind the best so far."""
-        # Pulled runs can all lead to one optimum that is not the free run's best, so some starts go without.
-        pulls = PULLS[-1:] if number % 4 == 1 and not self.chaotic else PULLS
-        tries = allowed_tries(start)
-        route, latest = Route(), start.replace(field=start.field.replace(implicit=self.implicit))
+        route, latest, pulls = Route(), start, self._pulls(number)
+        # No pull keeps a forcing in phase, so then too the record is taken in ever longer heads.
+        for head in start.record.heads if start.field.system.forced or not pulls[0] else ():
+            latest = self._prepared(latest, pulls[0]).replace(record=head).solved(8, 1e-2).replace(record=start.record)
         for pull in pulls:
             best = min((other.cost(pull) for other in self.routes), default=math.inf)
-            earlier, latest = latest, _roughly(latest.as_run(pull).integrating(1e-5 if pull else 1e-6, tries), best)
+            earlier, latest = latest, _roughly(self._prepared(latest, pull), best)
             if pull == pulls[0] and self.draws.presses_on_zero(start, latest):
                 latest = _roughly(latest.replace(limits=self.draws.limits(latest.field)), best)
             route.fits[pull] = latest
@@ -77,7 +99,7 @@ class Search:
                 break
         return route
 
-    def _needs_implicit(self, start: Candidate, route: Route) -> bool:
+    def _needs_implicit(self, route: Route) -> bool:
         """Whether the best fit so far is stiff, or the first draws all fail."""
         last = min(route.fits.values(), key=lambda fit: (fit.cost == math.inf, fit.pull))
         if last.cost == math.inf:
@@ -88,9 +110,12 @@ class Search:
 
     @property
     def chaotic(self) -> bool:
-        """Whether the equations follow the data when pulled, but no free run does."""
+        """Whether the equations follow the data when pulled, but a free run cannot be relied on to."""
         leader = min(self.routes, key=lambda route: route.cost(PULLS[0]), default=Route())
-        return leader.torn and min(route.cost(0.0) for route in self.routes) > 0.5 * _LOST
+        if leader.cost(PULLS[0]) == math.inf:
+            return False
+        lost = leader.torn and min(route.cost(0.0) for route in self.routes) > 0.5 * _LOST
+        return lost or leader.fits[PULLS[0]].sensitive
 
     def ranked(self, pull: float) -> list[Candidate]:
         return sorted(
@@ -102,7 +127,9 @@ class Search:
         count = len(self.routes)
         if self.attempts is not None:
             return count >= self.attempts
-        if count < _FEWEST or not (fits := self.ranked(PULLS[0] if self.chaotic else 0.0)):
+        # Few rows make a start cheap, and are also where a second optimum can fit as well.
+        fewest = _FEWEST * (2 if len(self.draws.record.drive) <= _FEW_ROWS else 1)
+        if count < fewest or not (fits := self.ranked(PULLS[0] if self.chaotic else 0.0)):
             return count >= _MOST
         hits = sum(fit.cost <= _SAME * fits[0].cost + EXACT**2 for fit in fits)
         explained = fits[0].error < EXACT or (fits[0].error < 0.5 and fits[0].correlation_time == 1)
