@@ -95,6 +95,18 @@ def test_polishing_gives_a_field_that_integrates(trained):
     assert errors[0] < min(1e-3, errors[1] / 10)
     assert "smoothed" in model.estimate_states(DATA).start
     assert len(model.history["total"]) == 3000
+    assert "polish" not in fitted(start=model, epochs=100).model.settings
+
+
+def test_the_training_record_is_recognised_under_another_clock():
+    padded = dynid.Data({"x1": np.r_[np.full(30, np.nan), DATA["x1"]]}, dt=0.1)
+    model = fitted(padded).model
+    np.testing.assert_allclose(model.estimate_states(DATA).values, model.estimate_states(padded).values[30:], atol=1e-9)
+
+
+def test_going_on_with_another_record_keeps_what_was_learned(trained):
+    model = fitted(DATA.between(2, 20), start=trained, epochs=100, learning_rate=1e-4).model
+    assert model.history["total"][3000] < model.history["total"][0] / 100
 
 
 def test_an_output_of_weight_zero_is_never_looked_at():
@@ -204,6 +216,8 @@ def test_inputs_gaps_and_several_experiments():
         ({"activation": "relu"}, "sin, tanh"),
         ({"optimiser": optax.sgd(0.1)}, "Leave out learning_rate"),
         ({"extra_loss": lambda signals: signals["x1"]}, "Return one number"),
+        ({"extra_loss": lambda signals: signals["x2"].sum()}, "'x2', which is not one of.*hidden1"),
+        ({"extra_loss": lambda signals: 0.0, "polish": True}, "would undo it"),
         ({"features": "x1*q"}, "uses 'q'"),
     ],
 )
@@ -213,7 +227,7 @@ def test_bad_options(options, message):
 
 
 def test_an_overflow_is_reported():
-    with pytest.raises(dynid.ComputationError, match="overflowed at once"):
+    with pytest.raises(dynid.ComputationError, match="overflowed in its first epochs"):
         fitted(learning_rate=1e30)
 
 

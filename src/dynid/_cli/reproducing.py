@@ -20,6 +20,10 @@ def reproduce(
     ] = None,
     out: Annotated[Path, typer.Option(metavar="FOLDER", help="For the tables and figures.")] = Path("dynid-reproduce"),
     epochs: Annotated[int | None, typer.Option(min=1, help="Train this long, not as long as published.")] = None,
+    literal: Annotated[
+        bool,
+        typer.Option("--literal", help="Scale only Lorenz, keep the last epoch, and do not decay the blog's rate."),
+    ] = False,
     seed: Seed = 0,
     as_json: Json = False,
 ) -> None:
@@ -34,7 +38,9 @@ def reproduce(
     check_destination(out / "tables.md", [])
     from dynid._report import reproduce as report
 
-    outcomes = report.reproduce(*selection, out, say, epochs=epochs, seed=seed, progress=sys.stderr.isatty())
+    outcomes = report.reproduce(
+        *selection, out, say, literal=literal, epochs=epochs, seed=seed, progress=sys.stderr.isatty()
+    )
     if as_json:
         print_json({"cases": outcomes})
     else:

@@ -95,6 +95,8 @@ class StateNetwork:
     ----------
     origins, spans
         For each experiment the time that the network calls zero, and its first and last time.
+    first_measured
+        The time of each one's first measurement, by which a record with another clock is lined up with it.
     digests
         Tell those experiments from others.
     serves
@@ -107,6 +109,7 @@ class StateNetwork:
     digests: tuple[str, ...]
     origins: Floats
     spans: Floats
+    first_measured: Floats
     weights: Floats
     serves: bool = True
 
@@ -130,15 +133,21 @@ class StateNetwork:
         if not self.serves or (found := digest(experiment)) not in self.digests:
             return None
         index = self.digests.index(found)
-        first, last = self.spans[index]
-        slack = 1e-9 * (last - first)
-        inside = first - slack <= experiment.time[0] and experiment.time[-1] <= last + slack
-        return self.at(index, experiment.time) if inside else None
+        (first, last), time = (
+            self.spans[index],
+            experiment.time - first_measured(experiment) + self.first_measured[index],
+        )
+        slack = 1e-6 * (last - first)
+        return self.at(index, time) if first - slack <= time[0] and time[-1] <= last + slack else None
 
 
 @jax.jit(static_argnums=1)
 def _rows(layers: Layers, activation: str, z: Array) -> Array:
     return jax.lax.map(lambda row: perceptron(layers, activation, row), z, batch_size=256)
+
+
+def first_measured(experiment: Experiment) -> float:
+    return float(experiment.time[measured_rows(experiment.outputs)[0]])
 
 
 def digest(experiment: Experiment) -> str:

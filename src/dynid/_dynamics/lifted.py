@@ -59,6 +59,8 @@ def arx_from_state_space(A: Any, B: Any, C: Any, D: Any = None, *, past: int) ->
     """
     A, B, C, D = _system(A, B, C, D, past)
     n, (r, m) = len(A), D.shape
+    if not r:
+        raise InputError("C has no rows, and an ARX model needs at least one output.")
     rows = _powers(C, A, past + 1)
     stacked, row_sizes, column_sizes = _balanced(np.vstack(rows[:-1]), r)
     if np.linalg.matrix_rank(stacked, rtol=_RANK) < n:

@@ -26,7 +26,7 @@ from dynid._families.physics_record import PhysicsRecord, single
 from dynid._families.sizes import check_size
 from dynid._model.model import Model
 from dynid._model.parts import unnamed_states
-from dynid._solvers.descent import Descent, Objective, descend, joined, staged_rates
+from dynid._solvers.descent import Descent, Objective, descend, joined, shielded, staged_rates
 from dynid._solvers.loop import Status
 from dynid._types import Floats
 
@@ -148,7 +148,7 @@ class HiddenPhysics(Family):
         same = self.activation in (None, model.settings.get("activation"))
         same &= not self.features or list(self.features) == model.settings.get("features")
         same &= not isinstance(self.states, Sequence) or {*self.states} == {*model.state_names}
-        return same and super().allows(model)
+        return same and Family.allows(dataclasses.replace(self, polish=model.settings.get("polish", False)), model)
 
     def search(self, task: Task) -> Fit:
         _check_record(task)
@@ -177,11 +177,14 @@ class HiddenPhysics(Family):
     def _train(self, task: Task, record: PhysicsRecord, start: Model) -> Fit:
         field, network, rates, settings = start.dynamics, start.state_network, self._rates(), start.settings
         assert isinstance(field, DeepField)
-        if network is None or network.digests != record.digests or not np.allclose(network.spans, record.spans):
+        if self.polish and (self.extra_loss or "extra" in start.history):
+            raise InputError("Polishing knows nothing of an extra loss, and would undo it. Leave out one of the two.")
+        if network is None or network.digests != record.digests or (network.spans != record.spans).any():
             if not len(rates):
                 raise InputError("With 0 epochs the start must be a model of this same record. Give some epochs.")
             sizes = [settings["state_width"]] * settings["state_depth"] + [field.states]
             network = record.state_network(sizes, field.activation, task.random(2))
+            network = record.retracing(network, start) if start.history else network
         model_of = functools.partial(_model, record, start, network)
 
         def observe(descent: Descent) -> Any:
@@ -215,10 +218,11 @@ class HiddenPhysics(Family):
             )
         if descent.status is Status.DIVERGED and not descent.epochs:
             raise ComputationError(
-                "The loss overflowed at once. Lower the learning rate, keep the signals scaled, and check that the "
-                "features and any extra loss are finite for all values of the states."
+                "The loss overflowed in its first epochs. Lower the learning rate, keep the signals scaled, and check "
+                "that the features and any extra loss are finite for all values of the states."
             )
-        model = model_of(descent)
+        with shielded():
+            model = model_of(descent)
         fit = Fit(model, len(field.theta) + len(field.body), descent.status, descent.epochs)
         if self.polish and descent.status is not Status.INTERRUPTED:
             task.report(f"{self.name}: polishing")
@@ -254,10 +258,12 @@ def _check_record(task: Task) -> None:
 
 def _model(record: PhysicsRecord, start: Model, network: StateNetwork, descent: Descent) -> Model:
     assert isinstance(start.dynamics, DeepField)
-    network = dataclasses.replace(network, weights=flattened(descent.parameters[0]), serves=True)
+    network = dataclasses.replace(
+        network, weights=flattened(descent.parameters[0]), serves=network.serves or descent.epochs > 0
+    )
     field, paths = start.dynamics.with_layers(descent.parameters[1]), record.paths(network)
     return start.replace(
-        settings={name: value for name, value in start.settings.items() if name != "polish"},
+        settings={name: value for name, value in start.settings.items() if name != "polish" or not network.serves},
         dynamics=field,
         stage=record.record.stage,
         noise=record.noise(field, paths),

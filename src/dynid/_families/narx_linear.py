@@ -1,5 +1,6 @@
 """ARX through an MLP: two linear layers, trained on the one-step error by mini-batch Adam."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from dynid._dynamics.interface import Array
 from dynid._dynamics.lagged import Lagged
 from dynid._errors import ComputationError
 from dynid._families.arx import equation_noise
-from dynid._families.family import Task
+from dynid._families.family import Task, TooFewRows
 from dynid._families.free_run import assemble, with_starts
 from dynid._families.judge import Fit
 from dynid._families.lags import Lags, Regressors
@@ -42,7 +43,9 @@ def train(task: Task, lags: Lags, width: int, batch: int, rates: Floats, start: 
         inner, outer, bias = _factored(start.model.dynamics.blocks, inner)
     constants = {"rows": rows, "variances": task.outputs.scale**2}
     if task.judge.held_out:
-        constants["validation"] = table(task.judge.experiments)[1]
+        # A validation record can be too short for a table, and is still scored afterwards.
+        with contextlib.suppress(TooFewRows):
+            constants["validation"] = table(task.judge.experiments)[1]
 
     def batches(epochs: int) -> Array:
         order = random.permuted(np.tile(np.arange(count, dtype=np.int32), (epochs, 1)), axis=1)
@@ -54,7 +57,7 @@ def train(task: Task, lags: Lags, width: int, batch: int, rates: Floats, start: 
     at_once = int(np.clip(_ROWS_AT_ONCE // count, 1, 100))
     descent = descend(_OBJECTIVE, (inner, outer, bias), constants, batches, rates, observe=observe, at_once=at_once)
     if descent.status is Status.DIVERGED and not descent.epochs:
-        raise ComputationError("The loss overflowed at once. Lower the learning rate.")
+        raise ComputationError("The loss overflowed in its first epochs. Lower the learning rate.")
     inner, outer, bias = map(np.asarray, descent.parameters)
     shape = Lagged(states=regressors.x.shape[1], inputs=regressors.drive.shape[1], outputs=outputs)
     dynamics = shape.with_blocks(linear=outer @ inner, bias=bias)

@@ -64,11 +64,26 @@ class PhysicsLoss:
             values = known.offsets[:, None] + known.scales[:, None] * jnp.concatenate([x, points.inputs])
             rates = known.scales[: len(x), None] / known.time_scale * rates
             signals = {"t": points.time} | {f"d_{name}": rate for name, rate in zip(self.names, rates, strict=False)}
-            extra = jnp.asarray(self.extra(signals | dict(zip(self.names, values, strict=True))), x.dtype)
+            extra = jnp.asarray(self.extra(_Signals(signals | dict(zip(self.names, values, strict=True)))), x.dtype)
             if extra.ndim:
                 raise InputError(f"extra_loss returned an array of shape {extra.shape}. Return one number, its mean.")
             losses["extra"] = extra
         return losses | {"total": sum(losses.values())}
+
+
+@dataclass(frozen=True)
+class RetracingLoss:
+    """The state network's distance from given states."""
+
+    activation: str
+
+    def __call__(self, layers: Layers, targets: tuple[Array, Array], _: Array) -> Losses:
+        return {"total": ((_forward(layers, ACTIVATIONS[self.activation], targets[0]) - targets[1]) ** 2).mean()}
+
+
+class _Signals(dict[str, Array]):
+    def __missing__(self, name: str) -> Array:
+        raise InputError(f"extra_loss asks for {name!r}, which is not one of: {', '.join(self)}. Name the states.")
 
 
 def _forward(layers: Layers, activation: Callable[[Array], Array], z: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from dynid._dynamics.deep import DeepField, StateNetwork, digest, flattened, glorot
+from dynid._dynamics.deep import DeepField, StateNetwork, digest, first_measured, flattened, glorot
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.kernels import derivative_each
 from dynid._dynamics.noise import Noise
@@ -18,11 +18,20 @@ from dynid._families.family import Task
 from dynid._families.field_fit import with_feature_units
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves
-from dynid._families.physics_loss import Known, Points
+from dynid._families.physics_loss import Known, Points, RetracingLoss
+from dynid._inference.filter import smooth
+from dynid._model.model import Model
+from dynid._solvers.descent import Objective, descend
+from dynid._solvers.loop import Status
 from dynid._types import Floats, Integers
 
 _FREQUENCY = 3.0
 """Of the quickest first unit, in the time in which the signals have slopes of about one."""
+_RETRACING = np.geomspace(1e-2, 1e-4, 2000)
+
+
+def _no_batches(epochs: int) -> Floats:
+    return np.zeros((epochs, 1), np.float32)
 
 
 def single(arrays: Any) -> Any:
@@ -74,8 +83,23 @@ class PhysicsRecord:
             (first, bias), reach = layers[0], np.diff(self.spans).max() / self.record.time_scale / 2
             first[:, 0] = random.uniform(-_FREQUENCY, _FREQUENCY, len(first))
             bias[:] = first[:, 0] * random.uniform(-reach, reach, len(first))
-        weights = flattened(layers)
-        return StateNetwork(sizes, activation, self.record.time_scale, self.digests, origins, self.spans, weights)
+        firsts = np.array([first_measured(run) for run in self.record.experiments])
+        return StateNetwork(
+            sizes, activation, self.record.time_scale, self.digests, origins, self.spans, firsts, flattened(layers)
+        )
+
+    def retracing(self, network: StateNetwork, model: Model) -> StateNetwork:
+        """`network`, fitted to the model's smoothed states. An untrained one would drag a trained field away."""
+        x = np.concatenate(
+            [smooth(model.dynamics, model.noise, track).states[track.rows] for track in self.record.tracks]
+        )
+        targets = single((network.arguments(*self.rows).T, np.clip(np.nan_to_num(x.T), -1e3, 1e3)))
+        objective = Objective(RetracingLoss(network.activation))
+        with jax.enable_x64(False):
+            descent = descend(objective, single(network.layers), targets, _no_batches, _RETRACING, keep_lowest=True)
+        if descent.status is Status.INTERRUPTED:
+            raise KeyboardInterrupt
+        return dataclasses.replace(network, weights=flattened(descent.parameters))
 
     def with_feature_units(self, field: NeuralField, random: np.random.Generator) -> NeuralField:
         """Hidden states have no values yet, and are taken to be of size one."""

@@ -1,5 +1,6 @@
 """The lagged regressors of a record, for users who bring their own learner."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ def regressor_table(data: Data, *, past: int, feedthrough: bool = False) -> Regr
     stage = InputStage(Scaling.none(len(inputs)), Scaling.none(len(outputs)), data.dt or 1.0, taps=taps)
     parts = []
     for run in data.experiments:
-        track = stage.track(run)
+        track = stage.track(dataclasses.replace(run, name=f"experiment '{run.name}'"))
         history = past_values(track.outputs, past).reshape(len(track), past, -1)[:, ::-1].reshape(len(track), -1)
         rows = np.hstack([np.where(track.unknown, np.nan, track.drive), history])[track.rows]
         whole = (track.rows >= past) & ~np.isnan(rows).any(axis=1) & ~np.isnan(run.outputs).any(axis=1)

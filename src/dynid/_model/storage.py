@@ -191,7 +191,8 @@ def _check(model: Parts) -> None:
         first = network.arguments(0, np.zeros(()))
         states = jax.eval_shape(lambda: perceptron(network.layers, network.activation, first))
         _require(
-            (states.shape, network.origins.shape, network.spans.shape) == ((n,), (runs,), (runs, 2)),
+            (states.shape, network.spans.shape) == ((n,), (runs, 2))
+            and network.origins.shape == network.first_measured.shape == (runs,),
             "its state network has other sizes",
         )
 

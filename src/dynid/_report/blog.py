@@ -31,11 +31,12 @@ def runs(seed: int) -> list[Data]:
     return [plant.sample("x1", seed=int(random.integers(2**32)), initial=start)[0] for start in starts]
 
 
-def run_blog(folder: Path, *, epochs: int | None, seed: int, progress: bool) -> dict[str, Any]:
+def run_blog(folder: Path, *, literal: bool, epochs: int | None, seed: int, progress: bool) -> dict[str, Any]:
     """Fit, draw, and return the errors in percent."""
     train, validation, test = runs(seed)
     outcome: dict[str, Any] = {"case": BLOG, "published": PUBLISHED}
-    for label, family in {"recipe": NARX(kind="linear", epochs=epochs, **_LAGS), "arx": ARX(**_LAGS)}.items():
+    network = NARX(kind="linear", epochs=epochs, learning_rate=1e-3 if literal else None, **_LAGS)
+    for label, family in {"recipe": network, "arx": ARX(**_LAGS)}.items():
         started = time.perf_counter()
         result = fit(train, family, validation=validation, seed=seed, progress=progress)
         if result.status is Status.INTERRUPTED:

@@ -29,10 +29,14 @@ def relative(estimate: Floats, truth: Floats) -> float:
     return float(np.linalg.norm(estimate - truth) / np.linalg.norm(truth))
 
 
-def run_case(case: Case, folder: Path, *, epochs: int | None, seed: int, progress: bool) -> dict[str, Any]:
+def run_case(
+    case: Case, folder: Path, *, literal: bool, epochs: int | None, seed: int, progress: bool
+) -> dict[str, Any]:
     """Fit, draw, and return the errors. `epochs` replaces the paper's total, and is shared among its stages."""
     data, truth = case.system.sample(case.measured)
     recipe = HiddenPhysics(**case.settings)
+    if literal:
+        recipe = dataclasses.replace(recipe, keep="last", scaled=case.system_name == "lorenz")
     if epochs is not None:
         later = [count * epochs // sum(case.epochs) for count in case.epochs[1:]]
         recipe = dataclasses.replace(recipe, epochs=(epochs - sum(later), *later))
@@ -59,7 +63,12 @@ def run_case(case: Case, folder: Path, *, epochs: int | None, seed: int, progres
     history = models["recipe"].history
     save(_system_figure(case, truth), folder / f"{case.system_name}.png")
     save(_case_figure(case, truth, states, history), folder / f"{case.system_name}-from-{'-'.join(case.measured)}.png")
-    facts = {"case": case.name, "epochs": len(history["total"]), "lowest_loss": float(history["total"].min())}
+    facts = {
+        "case": case.name,
+        "literal": literal,
+        "epochs": len(history["total"]),
+        "lowest_loss": float(history["total"].min()),
+    }
     return facts | {"published": case.published} | outcome
 
 

@@ -11,6 +11,8 @@ from dynid._report.paper import run_case
 from dynid._report.published import BLOG, TABLES, Case
 
 Outcome = dict[str, Any]
+_DEFAULTS = "The recipe scales every system, and keeps the epoch of lowest loss."
+_LITERAL = "The recipe scales only Lorenz, and keeps the last epoch."
 
 
 def reproduce(
@@ -35,6 +37,7 @@ def tables(outcomes: Sequence[Outcome]) -> str:
             parts.append(_table(f"Table {number}: {name}", "Measured|Signal|Published|Recipe|NeuralODE", rows))
     if papers:
         parts.insert(0, "Errors are relative L2 and raw, not aligned. A hidden state's coordinates are arbitrary.")
+        parts.insert(1, _LITERAL if papers[0]["literal"] else _DEFAULTS)
         header = "Case|Epochs|Recipe|Polished|NeuralODE|Recipe (s)|Polishing (s)|NeuralODE (s)"
         parts.append(_table("Free runs of the worst measured state, and times", header, map(_free_run_row, papers)))
     parts += [_blog_table(outcome) for outcome in outcomes if outcome["case"] == BLOG]

@@ -3,7 +3,10 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Mapping
+import signal
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
@@ -142,6 +145,19 @@ def descend(
             raise
         return dataclasses.replace(kept, status=Status.INTERRUPTED)
     return kept
+
+
+@contextmanager
+def shielded() -> Iterator[None]:
+    """Ignore Ctrl-C for the moment that it takes to hand over a long training's result."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    earlier = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier or signal.SIG_DFL)
 
 
 def _optimiser(objective: Objective) -> Any:
