@@ -21,6 +21,7 @@ BATCH = 256
 CHUNK = 512
 """Rows evaluated one after another."""
 FUSED_PARAMETERS = 1000
+_NEVER = -1.23456789e300
 
 
 @functools.cache
@@ -129,8 +130,23 @@ def fused_scan(dynamics: Dynamics, row: Callable[[Any, Any], Any], carry: Any, r
     """
     if max(np.size(array) for array in jax.tree.leaves(dynamics)) > FUSED_PARAMETERS and not dynamics.adaptive:
         return jax.lax.scan(row, carry, rows)
-    result = jax.jit(functools.partial(jax.lax.scan, row))(carry, rows)
+
+    def scan(carry: Any, rows: Any) -> Any:
+        result = jax.lax.scan(row, carry, rows)
+        return _depending_on((dynamics, carry, rows), result) if dynamics.adaptive else result
+
+    result = jax.jit(scan)(carry, rows)
     return set_xla_metadata(result, xla_cpu_small_call="true", inlineable="false")
+
+
+def _depending_on(arguments: Any, result: Any) -> Any:
+    """`result`, made to read every one of `arguments` in a way that cannot be optimised away.
+
+    XLA aborts the process on a marked call with an argument that turns out to be unused, and a user's equations
+    need not use them all.
+    """
+    firsts = sum(array.ravel()[0] for array in jax.tree.leaves(arguments) if array.size)
+    return jax.tree.map(lambda array: jax.numpy.where(firsts == _NEVER, np.nan, array), result)
 
 
 @jax.jit

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from dynid._dynamics.scaling import Scaling
 from dynid._solvers.misfit import Misfit
@@ -50,7 +51,7 @@ class Likelihood(Misfit):
 def _deviance(mean: Floats, count: Floats) -> tuple[Floats, Floats]:
     excess = (count - mean) / mean
     # Half the deviance over mean * excess², by its series where the closed form would cancel.
-    closed = ((1 + excess) * np.log(np.maximum(1 + excess, 1e-300)) - excess) / excess**2
+    closed = (special.xlog1py(1 + excess, excess) - excess) / np.maximum(excess**2, 1e-30)
     ratio = np.sqrt(2 * np.where(np.abs(excess) < 1e-4, 0.5 - excess / 6, closed))
     return -excess * np.sqrt(mean) * ratio, 1 / (np.sqrt(mean) * ratio)
 
