@@ -1,6 +1,7 @@
 """Where the fits of a search start."""
 
 import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ _SPREADS = (0.7, 1.2, 2.0)
 """How far draws stray, in natural logarithms."""
 _SIGN_HELD, _SIGN_FREE = 1e-30, 0.1
 """A parameter moves by factors down to this share of its usual size, and passes through zero below it."""
+_REACH = 2.0
 TERM_SPREADS = {"affine": 9.0, "quadratic": 1.0, "inner": 4.0, "inner_bias": 4.0, "outer": 1.0}
 
 
@@ -70,7 +72,7 @@ class Draws:
         values = {}
         for name in system.parameters:
             flipped = signed and number > 8 and random.random() < 0.3
-            value = guesses.get(name, np.copysign(sizes[name], self.guesses.get(name, 1.0)))
+            value = guesses.get(name, math.copysign(sizes[name], self.guesses.get(name, 1.0)))
             values[name] = _within(-value if flipped else value, system.guess(name), random)
         starts = np.zeros(self.field.layout["starts"])
         for column, state in enumerate(system.free_starts):
@@ -91,6 +93,13 @@ class Draws:
         field = field.with_blocks(**start.field.blocks | weights)
         return start.replace(field=field, limits=self.limits(field), spreads=term_spreads(field), variance=1e-8)
 
+    @staticmethod
+    def presses_on_zero(start: Candidate, fit: Candidate) -> bool:
+        """Whether a parameter that keeps its sign has all but vanished since `start`, and may want the other."""
+        assert fit.limits.scale is not None
+        held = fit.limits.scale < 1e-10 * np.abs(start.field.theta)
+        return bool((held & (np.abs(fit.field.theta) < 0.03 * np.abs(start.field.theta))).any())
+
     def _start(
         self, state: str, guesses: dict[str, float], size: float, number: int, random: np.random.Generator
     ) -> Floats:
@@ -98,7 +107,7 @@ class Draws:
         if name in self.guesses:
             drawn = guesses.get(name, np.copysign(size * random.random(), self.guesses[name]))
         else:
-            drawn = size * (random.uniform(0, 1.5) if number % 2 else random.normal()) if number else 0.5 * size
+            drawn = size * (random.uniform(0, 1.5) if number % 3 != 2 else random.normal()) if number else 0.5 * size
         values = np.full(self.field.runs, drawn)
         if (output := system.shown[system.states.index(state)]) is not None and (number or name not in self.guesses):
             for run, experiment in enumerate(self.record.experiments):
@@ -154,7 +163,7 @@ class Draws:
         # Pulling the inner weights to zero would switch the units off before they are of any use.
         centre = field.pack(**{name: block for name, block in field.blocks.items() if name.startswith("inner")})
         return Prior(
-            field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, None, centre, scale
+            field.pack(True), bound("lower", -np.inf), bound("upper", np.inf), logarithmic, None, centre, scale, _REACH
         )
 
 

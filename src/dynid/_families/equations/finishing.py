@@ -6,12 +6,11 @@ import math
 import numpy as np
 
 from dynid._dynamics import learned
-from dynid._dynamics.equations import MAX_TRIES
 from dynid._dynamics.network import random_layer
 from dynid._families.annealing import NOISE_FLOOR
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws, term_spreads
-from dynid._families.equations.search import EXACT, PULLS
+from dynid._families.equations.search import EXACT, PULLS, allowed_tries
 from dynid._families.equations.weighting import Weighting
 from dynid._families.field_fit import CLEAR_EVIDENCE, RUNGS
 from dynid._solvers.evidence import curvature
@@ -32,7 +31,7 @@ def settled(fit: Candidate, weighting: Weighting | None = None, iterations: int 
         fit = _reweighted(fit.replace(weighting=weighting), len(fit.field.theta) if fit.nodes is None else 0)
     learning, count = bool(fit.field.system.unknowns), fit.record.counts.sum()
     for _ in range(_ROUNDS):
-        fit = fit.integrating(float(np.clip(1e-5 * fit.error, 1e-10, 1e-7)), MAX_TRIES // 5)
+        fit = fit.integrating(float(np.clip(2e-5 * fit.error, 1e-10, 1e-6)), 10 * allowed_tries(fit))
         # A change of the cost by less than a thousandth of one value's share means nothing.
         tolerance = 1e-3 if learning else max(min(1e-3 / count, 1e-6), 1e-9)
         earlier, fit = fit, fit.solved(iterations // 3 if learning else iterations, tolerance, damping=_NEAR * fit.cost)
@@ -87,16 +86,19 @@ def on_whole_record(fit: Candidate, draws: Draws) -> Candidate:
 
 
 def annealed(fit: Candidate, weighting: Weighting, stiffness: float | None) -> Candidate:
-    """A pulled run as a trajectory, at the `stiffness` given or else at the highest that is about as likely as any."""
+    """A pulled run as a trajectory, at the `stiffness` given or else at the likeliest."""
     rungs = RUNGS if stiffness is None else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
-    fits = [fit.replace(weighting=weighting.updated(fit.record, fit.run[1], 0.0)).as_trajectory(rungs[0])]
+    # The weights come from the pulled run, since a soft trajectory follows the noise.
+    fits = [
+        fit.replace(loss=math.inf, weighting=weighting.updated(fit.record, fit.run[1], 0.0)).as_trajectory(rungs[0])
+    ]
     for rung in rungs:
-        # At a low stiffness the trajectory follows the noise, and would leave wrong weights.
         fits.append(settled(fits[-1].replace(stiffness=rung), iterations=20))
-        if stiffness is None and not fits[-1].loss < min(fit.loss for fit in fits) + 5 * CLEAR_EVIDENCE:
+        if stiffness is None and not fits[-1].loss < fits[-2].loss - 2:
             break
+    # Of those that are as likely as any, the softest is the best conditioned.
     likeliest = min(fit.loss for fit in fits)
-    return fits[-1] if stiffness else next(fit for fit in reversed(fits) if fit.loss <= likeliest + CLEAR_EVIDENCE)
+    return fits[-1] if stiffness else next(fit for fit in fits if fit.loss <= likeliest + 2)
 
 
 def process_noise(fit: Candidate) -> tuple[float, float]:
@@ -108,7 +110,7 @@ def process_noise(fit: Candidate) -> tuple[float, float]:
     held = fit.replace(limits=dataclasses.replace(fit.limits, free=fit.field.pack(False))).as_trajectory(RUNGS[-1])
     best = _with_evidence(held)
     for rung in (*RUNGS[-3::-1], 0.03):
-        softer = _with_evidence(held := held.replace(stiffness=rung).solved(3, 1e-2, damping=0.0))
+        softer = _with_evidence(held := held.replace(stiffness=rung).solved(3, 1e-2, damping=1e-9))
         best = softer if softer.loss < best.loss - CLEAR_EVIDENCE else best
     return best.stiffness, math.sqrt(best.variance) / fit.weighting.unit
 
