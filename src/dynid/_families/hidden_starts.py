@@ -73,14 +73,14 @@ class Guess:
     chain: dict[int, tuple[int, float]]
 
 
-def _unexplained(candidate: Floats, known: Floats) -> Floats:
+def unexplained(candidate: Floats, known: Floats) -> Floats:
     """The part of `candidate` that is not a linear function of `known`."""
     regressors = np.column_stack([known, np.ones(len(known))])
     return candidate - regressors @ least_squares(regressors, candidate)
 
 
 def _novelty(candidate: Floats, known: Floats) -> float:
-    return float(_unexplained(candidate, known).std() / (candidate.std() + 1e-12))
+    return float(unexplained(candidate, known).std() / (candidate.std() + 1e-12))
 
 
 def derivative_guess(curves: Sequence[Curves], inputs: Floats, states: int) -> Guess:
@@ -110,16 +110,16 @@ def memory_guess(curves: Sequence[Curves], inputs: Floats, states: int, random: 
     while (known := np.concatenate([curve.values for curve in curves])).shape[1] < states:
         signals, lag = np.column_stack([known, inputs]), 10 ** random.uniform(-0.5, 0.3)
         lagged = [
-            _low_pass(part, (c.knots[1] - c.knots[0]) / lag)
+            low_pass(part, (c.knots[1] - c.knots[0]) / lag)
             for c, part in zip(curves, np.split(signals, edges), strict=True)
         ]
-        new = _unexplained(max(np.concatenate(lagged).T, key=lambda column: _novelty(column, known)), known)
+        new = unexplained(max(np.concatenate(lagged).T, key=lambda column: _novelty(column, known)), known)
         parts = np.split(new / (new.std() + 1e-9), edges)
         curves = [Curves(c.knots, np.column_stack([c.values, part])) for c, part in zip(curves, parts, strict=True)]
     return Guess(curves, {})
 
 
-def _low_pass(signals: Floats, step: float) -> Floats:
+def low_pass(signals: Floats, step: float) -> Floats:
     """A first-order lag, `step` time constants a row, solved as a bidiagonal system."""
     keep = np.exp(-step)
     band = np.array([np.ones(len(signals)), np.full(len(signals), -keep)])

@@ -1,0 +1,1 @@
+"""Discovering short equations: choosing terms from a library, with the hidden states that they need."""

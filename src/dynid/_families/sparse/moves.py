@@ -1,0 +1,139 @@
+"""Which terms to add or drop, judged without refitting from a quadratic model of the misfit."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol, Self, TypeVar
+
+import numpy as np
+from scipy.linalg import lapack
+
+from dynid._solvers.normal import Normal
+from dynid._types import Booleans, Floats
+
+
+def eliminate_states(normal: Normal, held: Floats) -> tuple[Floats, Floats, float]:
+    """The curvature and gradient by all parameters while the states follow, and the states' log determinant.
+
+    Each of `held` [condition, node, state] weighs the states, and a change of that sum costs its square.
+    """
+    band = normal.band()
+    band[0] += 1e-12 * band[0].max()
+    root, failed = lapack.dpbtrf(band, lower=1, overwrite_ab=1)
+    if failed:
+        raise np.linalg.LinAlgError("the states' normal equations are not positive definite")
+    size, rows = len(normal.gram), band.shape[1]
+    right = [normal.coupling.reshape(rows, size), held.reshape(-1, rows).T, normal.gradient.states.ravel()]
+    solved = lapack.dtbtrs(root, np.column_stack(right), uplo="L")[0]
+    explained = solved.T @ solved[:, :size]
+    hessian = normal.gram - explained[:size] + explained[size:-1].T @ explained[size:-1]
+    return hessian, normal.gradient.theta - explained[-1], float(2 * np.log(root[0]).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Quadratic:
+    """Minus twice the log likelihood of coefficients c, up to a constant: ``c @ hessian @ c - 2 * pull @ c``.
+
+    `prices` are what each term must gain to earn its place.
+    """
+
+    hessian: Floats
+    pull: Floats
+    prices: Floats
+
+    @classmethod
+    def about(cls, theta: Floats, hessian: Floats, gradient: Floats, ridge: Floats, prices: Floats) -> Self:
+        """From half the derivatives at `theta`. Rounding may have left the Hessian slightly indefinite."""
+        units = np.sqrt(np.maximum(np.diag(hessian), 0) + ridge)
+        values, vectors = np.linalg.eigh(hessian / np.outer(units, units))
+        vectors *= units[:, None]
+        hessian = vectors * np.maximum(values, 1e-13) @ vectors.T
+        return cls(hessian + np.diag(ridge), hessian @ theta - gradient, prices)
+
+    def _solved(self, active: Booleans, extra: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """The best coefficients of the active terms, and their covariance."""
+        block = self.hessian[np.ix_(active, active)]
+        block.flat[:: len(block) + 1] += extra
+        covariance = np.linalg.inv(block)
+        return covariance @ self.pull[active], covariance
+
+    def relevances(self, variances: Floats, active: Booleans, rounds: int) -> tuple[Floats, Floats]:
+        """Prior variances moved towards the likeliest (Tipping, 2001), and the share of each term that the data settle.
+
+        The variance of an idle term shrinks to nothing.
+        """
+        own = variances[active]
+        for _ in range(rounds):
+            theta, covariance = self._solved(active, 1 / own)
+            determined = np.clip(1 - np.diag(covariance) / own, 1e-3, 1)
+            own = np.clip(theta**2 / determined, own / 4, own * 4)
+        variances, shares = variances.copy(), np.zeros(len(active))
+        variances[active], shares[active] = own, determined
+        return variances, shares
+
+    def eliminated(self, active: Booleans) -> list[int]:
+        """The terms that backward elimination drops, in order, while each gains less than its price."""
+        terms, dropped = np.flatnonzero(active), list[int]()
+        theta, covariance = self._solved(active)
+        left = np.ones(len(terms), bool)
+        while left.any():
+            worth = np.where(left, theta**2 / np.abs(np.diag(covariance)) / self.prices[terms], np.inf)
+            if not worth[weakest := int(np.argmin(worth))] < 1:
+                break
+            column = covariance[weakest] / covariance[weakest, weakest]
+            theta, covariance = theta - column * theta[weakest], covariance - np.outer(column, covariance[weakest])
+            left[weakest] = False
+            dropped.append(int(terms[weakest]))
+        return dropped
+
+    def neighbours(self, active: Booleans, count: int) -> list[tuple[float, Booleans]]:
+        """The `count` best sets of terms that one drop, addition or swap leads to, with the change in loss."""
+        inside, outside = np.flatnonzero(active), np.flatnonzero(~active)
+        theta, covariance = self._solved(active)
+        cross = self.hessian[np.ix_(inside, outside)]
+        mimic, variances = covariance @ cross, np.diag(covariance)
+        own = np.diag(self.hessian)[outside]
+        novelty = np.maximum(own - (cross * mimic).sum(axis=0), 1e-12 * own)
+        added = (self.pull[outside] - theta @ cross) / novelty
+        # The last row drops nothing, and the last column adds nothing.
+        changes = np.zeros((len(inside) + 1, len(outside) + 1))
+        changes[:-1, :-1] = (theta[:, None] - mimic * added) ** 2 / (variances[:, None] + mimic**2 / novelty)
+        changes[:-1, -1] = theta**2 / variances
+        changes[:, :-1] += self.prices[outside] - added**2 * novelty
+        changes[:-1] -= self.prices[inside, None]
+        changes[-1, -1] = np.inf
+        found = []
+        for row, column in zip(*np.unravel_index(np.argsort(changes, axis=None)[:count], changes.shape), strict=True):
+            terms = active.copy()
+            terms[inside[row : row + 1]], terms[outside[column : column + 1]] = False, True
+            found.append((float(changes[row, column]), terms))
+        return found
+
+
+class Selection(Protocol):
+    """A fit of some of the candidate terms."""
+
+    @property
+    def active(self) -> Booleans: ...
+
+    @property
+    def loss(self) -> float: ...
+
+    @property
+    def quadratic(self) -> Quadratic: ...
+
+    def with_terms(self, active: Booleans) -> Self: ...
+
+
+SelectionT = TypeVar("SelectionT", bound=Selection)
+
+
+def pruned(fit: SelectionT) -> SelectionT:
+    """Drop many terms at a time, and fewer when the refit shows that the prediction was too hopeful."""
+    while math.isfinite(fit.loss) and (idle := fit.quadratic.eliminated(fit.active)):
+        count, terms = -(-len(idle) // 2), np.arange(len(fit.active))
+        while not (shorter := fit.with_terms(fit.active & ~np.isin(terms, idle[:count]))).loss < fit.loss:
+            if count == 1:
+                return fit
+            count = max(count // 3, 1)
+        fit = shorter
+    return fit

@@ -1,0 +1,108 @@
+"""First guesses of the hidden states, and the field with every term that fits them."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from dynid._dynamics.interface import over_rows
+from dynid._dynamics.terms import Library, TermField
+from dynid._errors import InputError
+from dynid._families.field_record import FieldRecord
+from dynid._families.hidden_starts import Curves, low_pass, unexplained
+from dynid._families.sparse.fit import TermFit
+from dynid._families.sparse.gauge import Gauge
+from dynid._solvers.misfit import Misfit
+from dynid._solvers.unknowns import Point
+from dynid._types import Floats
+
+_LAGS = (0.4, 1.5, 5.0)
+_DENSE_SPREAD = 1.0
+
+
+def _regress(terms: Floats, slopes: Floats) -> Floats:
+    """A little ridge keeps the coefficients sane where the guessed states are nearly dependent."""
+    return np.linalg.solve(terms.T @ terms + 1e-3 * len(terms) * np.eye(terms.shape[1]), terms.T @ slopes)
+
+
+def _slopes(record: FieldRecord, x: Floats) -> Floats:
+    return np.concatenate([curve.slopes().values for curve in _curves(record, x)])
+
+
+def _curves(record: FieldRecord, x: Floats) -> list[Curves]:
+    edges = np.cumsum([len(curve.knots) for curve in record.curves])[:-1]
+    return [Curves(curve.knots, part) for curve, part in zip(record.curves, np.split(x, edges), strict=True)]
+
+
+def _extensions(record: FieldRecord, x: Floats, degree: int) -> Iterator[Floats]:
+    """`x` with one more state: the slope of a state or a root of it, or a lagged signal or product of two."""
+    signals = np.hstack([x, record.knot_inputs])
+    sources = Library(signals.shape[1], 2 if signals.shape[1] <= 6 else 1).multiply(signals)[:, 1:]
+    lagged = [
+        np.concatenate([low_pass(c.values, (c.knots[1] - c.knots[0]) / lag) for c in _curves(record, sources)])
+        for lag in _LAGS
+    ]
+    slopes = _slopes(record, x)
+    roots = [np.sign(slopes) * np.abs(slopes) ** (1 / power) for power in range(1, degree + 1, 2)]
+    candidates = np.hstack([*roots, *lagged])
+    for whole, new in zip(candidates.T, unexplained(candidates, x).T, strict=True):
+        if new.std() > 0.02 * whole.std():
+            yield np.column_stack([x, new / new.std()])
+
+
+def state_guesses(record: FieldRecord, states: int, degree: int, count: int) -> list[Floats]:
+    """Up to `count` different guesses [knot, state], first those whose slopes a polynomial field explains best."""
+
+    def unexplained_slope(x: Floats) -> float:
+        signals, slopes = np.hstack([x, record.knot_inputs]), _slopes(record, x)
+        terms = Library(signals.shape[1], degree).multiply(signals)
+        return float((((slopes - terms @ _regress(terms, slopes)) ** 2).sum(0) / ((slopes**2).sum(0) + 1e-12)).sum())
+
+    def differ(x: Floats, other: Floats) -> bool:
+        return bool(unexplained(x, other).var(axis=0).sum() > 0.1)
+
+    guesses = [np.concatenate([curve.values for curve in record.curves])]
+    while guesses[0].shape[1] < states:
+        ranked = sorted((new for x in guesses for new in _extensions(record, x, degree)), key=unexplained_slope)
+        padded = np.column_stack([guesses[0], np.zeros(len(guesses[0]))])
+        guesses = []
+        for x in ranked:
+            if len(guesses) < count and all(differ(x, other) for other in guesses):
+                guesses.append(x)
+        guesses = guesses or [padded]
+    return guesses
+
+
+def noise_weights(record: FieldRecord) -> Floats:
+    """Weights that even out the outputs' noise, as the smoother sees it. Their geometric mean is one."""
+    parts = zip(record.curves, record.times, record.tracks, strict=True)
+    errors = np.concatenate([track.outputs - curve.at(time) for curve, time, track in parts])
+    noise = np.sqrt(np.nansum(errors**2, axis=0) / np.maximum((~np.isnan(errors)).sum(axis=0), 1))
+    noise = np.maximum(noise, max(noise.max() / 10, 1e-3))
+    return np.exp(np.log(noise).mean()) / noise
+
+
+def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats) -> TermFit:
+    """Every term, regressed on the slopes of the guess `x`."""
+    library, count = field.library, len(field.library.products)
+    field = dataclasses.replace(field, feature_sizes=np.ones(len(library.features)))
+    terms = library.multiply(np.hstack([x, record.knot_inputs]))
+    if library.features:
+        terms = np.array(over_rows(lambda _, x, u: field.terms(x, u), field, x, record.knot_inputs))
+        sizes = feature_sizes(library.features, terms[:, count:])
+        terms[:, count:] /= sizes
+        field = dataclasses.replace(field, feature_sizes=sizes)
+    field = field.with_theta(_regress(terms, _slopes(record, x)).T.ravel())
+    problem, size = record.problem(field), len(field.theta)
+    problem.misfit = Misfit(noise_weights(record))
+    point = Point(field.theta, record.nodes(_curves(record, x), problem.stride))
+    return TermFit(record, problem, gauge, point, np.ones(size, bool), np.full(size, _DENSE_SPREAD))
+
+
+def feature_sizes(features: Sequence[str], values: Floats) -> Floats:
+    """The root mean square of each feature's column of `values`."""
+    for feature, column in zip(features, values.T, strict=True):
+        if not np.isfinite(column).all():
+            raise InputError(f"The feature '{feature}' is not finite along the record. Change it or leave it out.")
+    sizes = np.sqrt(np.mean(values**2, axis=0))
+    return np.where(sizes > 0, sizes, 1.0)
