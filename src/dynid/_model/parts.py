@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dynid._dynamics.deep import StateNetwork
 from dynid._dynamics.interface import Dynamics
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.scaling import Scaling
@@ -28,6 +29,10 @@ class Parts:
         The training record's layout.
     dynamics, stage, noise, starts
         The standardised model, and the fitted first state of each training experiment. These are internal.
+    history
+        If it was trained by gradient descent, each loss over the epochs.
+    state_network
+        Gives the states on the training record, in a family that has one. Internal.
     """
 
     family: str
@@ -38,6 +43,8 @@ class Parts:
     noise: Noise
     starts: Floats
     hidden_names: tuple[str, ...] = ()
+    history: dict[str, Floats] = dataclasses.field(default_factory=dict)
+    state_network: StateNetwork | None = None
 
     @property
     def state_names(self) -> tuple[str, ...]:
@@ -51,7 +58,9 @@ class Parts:
 
     @property
     def state_units(self) -> Scaling:
-        """States that hold an output have its units. The others have none."""
+        """States that hold an output have its units. The others have none, unless the dynamics know theirs."""
+        if (units := self.dynamics.units) is not None:
+            return units
         outputs = self.stage.outputs
         pairs = [
             (0, 1) if held is None else (outputs.offset[held[0]], outputs.scale[held[0]])

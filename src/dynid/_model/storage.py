@@ -11,6 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from dynid._dynamics.deep import DeepField, StateNetwork, perceptron
+from dynid._dynamics.equations import MAX_TRIES, EquationField
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import Array, Dynamics
 from dynid._dynamics.lagged import Lagged, Polynomial
@@ -23,7 +25,7 @@ from dynid._files import atomic_writer
 from dynid._model.parts import Parts
 from dynid._model.records import Columns
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 256 * 2**20
 MAX_LAG = 100_000
 _HEADER = "model.json"
@@ -32,6 +34,8 @@ _FORMS: dict[str, type[Dynamics]] = {
     "lagged": Lagged,
     "polynomial": Polynomial,
     "field": NeuralField,
+    "deep-field": DeepField,
+    "equations": EquationField,
 }
 
 
@@ -42,7 +46,7 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         for field in dataclasses.fields(dynamics)
         if field.name != "theta" and getattr(dynamics, field.name) is not None
     ]
-    header = {
+    header: dict[str, Any] = {
         "format": "dynid",
         "version": FORMAT_VERSION,
         "family": model.family,
@@ -53,6 +57,8 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         "sizes": {field.name: getattr(dynamics, field.name) for field in fields if field.type is not Array},
         "stage": {"step": stage.step, "time_scale": stage.time_scale, "taps": stage.taps, "hold": stage.hold},
     }
+    if stage.runs is not None:
+        header["stage"]["runs"] = stage.runs
     arrays = {
         "inputs": np.stack([stage.inputs.offset, stage.inputs.scale]),
         "outputs": np.stack([stage.outputs.offset, stage.outputs.scale]),
@@ -60,7 +66,13 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
         **{f"noise/{name}": array for name, array in model.noise._asdict().items()},
         **{f"parameters/{name}": block for name, block in dynamics.blocks.items()},
         **{f"constants/{field.name}": getattr(dynamics, field.name) for field in fields if field.type is Array},
+        **{f"history/{name}": losses.astype(np.float32) for name, losses in model.history.items()},
     }
+    for name, value in vars(model.state_network).items() if model.state_network else ():
+        if isinstance(value, np.ndarray):
+            arrays[f"state_network/{name}"] = value
+        else:
+            header.setdefault("state_network", {})[name] = value
     content = io.BytesIO()
     # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
     with zipfile.ZipFile(content, "w") as archive:
@@ -95,7 +107,10 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                     f"{FORMAT_VERSION}). Upgrade dynid to open it."
                 )
             arrays = {name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
-        return _assemble(header, arrays)
+        try:
+            return _assemble(header, arrays)
+        except InputError as error:
+            raise ValueError(str(error)) from None
     except InputError:
         raise
     # Whatever a damaged archive makes zipfile, json, NumPy or the checks below raise, the remedy is the same.
@@ -125,7 +140,9 @@ def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
         {name: block.shape for name, block in blocks.items()} == dynamics.layout,
         "its parameters have other sizes",
     )
-    stage = header["stage"] | {"taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])}
+    stage = _frozen(header["stage"]) | {
+        "taps": tuple((int(column), int(lag)) for column, lag in header["stage"]["taps"])
+    }
     fields = {
         "family": str(header["family"]),
         "settings": dict(header["settings"]),
@@ -135,7 +152,10 @@ def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
         "noise": Noise(**group("noise")),
         "starts": arrays["starts"],
         "hidden_names": tuple(map(str, header["hidden_names"])),
+        "history": group("history"),
     }
+    if "state_network" in header:
+        fields["state_network"] = StateNetwork(**_frozen(header["state_network"]), **group("state_network"))
     _check(Parts(**fields))
     return fields
 
@@ -162,6 +182,9 @@ def _check(model: Parts) -> None:
         all(0 <= column < inputs and 0 <= lag <= MAX_LAG for column, lag in stage.taps),
         "a delay is out of range",
     )
+    if isinstance(dynamics, EquationField):
+        _check_equations(dynamics, model)
+    inputs += 0 if stage.runs is None else 2
     _require(dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes")
     sources = noise.process.shape[1]
     _require(
@@ -174,6 +197,28 @@ def _check(model: Parts) -> None:
     )
     drive = np.zeros(2 * inputs + 1 if dynamics.continuous else dynamics.inputs)
     jax.eval_shape(type(dynamics).advance, dynamics, np.zeros(n), drive)
+    _require(all(losses.shape == model.history["total"].shape for losses in model.history.values()), "a loss is cut")
+    if network := model.state_network:
+        runs = len(network.digests)
+        first = network.arguments(0, np.zeros(()))
+        states = jax.eval_shape(lambda: perceptron(network.layers, network.activation, first))
+        _require(
+            (states.shape, network.origins.shape, network.spans.shape) == ((n,), (runs,), (runs, 2)),
+            "its state network has other sizes",
+        )
+
+
+def _check_equations(field: EquationField, model: Parts) -> None:
+    columns, runs = model.columns, model.stage.runs or ()
+    fresh = EquationField.of(field.text, columns.inputs, columns.outputs, model.stage)
+    _require(
+        (field.input_names, field.output_names, field.states) == (columns.inputs, columns.outputs, fresh.states)
+        and field.runs == len(runs) == len(model.starts)
+        and all(isinstance(run, str) for run in runs),
+        "its equations have other names",
+    )
+    shapes = [list(map(np.shape, jax.tree.leaves(one.with_theta(None)))) for one in (field, fresh)]
+    _require(shapes[0] == shapes[1] and 0 < field.integration[2] <= MAX_TRIES, "its equations have other units")
 
 
 def _require(condition: Any, fault: str) -> None:
