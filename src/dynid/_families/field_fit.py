@@ -9,13 +9,12 @@ import numpy as np
 
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import over_rows
-from dynid._dynamics.kernels import advance_each
 from dynid._dynamics.network import random_layer
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.scaling import Scaling
 from dynid._errors import InputError
 from dynid._families.annealing import Attempt
-from dynid._families.field_record import FieldRecord
+from dynid._families.field_record import FieldRecord, integration_error
 from dynid._families.hidden_starts import Curves, Guess
 from dynid._solvers.loop import Solution, solve
 from dynid._solvers.regression import least_squares
@@ -177,20 +176,11 @@ class FieldFit:
         """Halve the integration step, and refit, until a further halving changes little against the noise."""
         fit = self
         for _ in range(_MAX_HALVINGS):
-            if not fit._integration_error() > max(0.02 * fit.attempt.misfit, 2e-6):
+            error = integration_error(fit.attempt.problem, fit.attempt.solution.point)
+            if not error > max(0.02 * fit.attempt.misfit, 2e-6):
                 break
             fit = fit.moved(fit.record.halved()).advanced(fit.stiffness, iterations, target=target)
         return fit
-
-    def _integration_error(self) -> float:
-        """The difference between one step and two of half the length, per unit of time."""
-        field, x = self.field, self.attempt.solution.point.states
-        drive, inputs = self.attempt.problem.drive[:, 0], self.field.inputs
-        first, last = drive[:, :inputs], drive[:, inputs:-1]
-        middle, half = (first + last) / 2, drive[:, -1:] / 2
-        halfway = advance_each(field, x, np.hstack([first, middle, half]))[0]
-        difference = advance_each(field, halfway, np.hstack([middle, last, half]))[0] - advance_each(field, x, drive)[0]
-        return float(np.sqrt(np.mean(difference**2)) / max(drive[:, -1].mean(), 1e-12))
 
     def noise(self, retune: bool) -> Noise:
         """The filter's noise. With `retune`, the likeliest for this field, not the one that it was fitted under."""

@@ -11,11 +11,13 @@ import numpy as np
 from dynid._data.data import Experiment
 from dynid._data.signals import resample_input, resample_output
 from dynid._dynamics.interface import Dynamics
+from dynid._dynamics.kernels import advance_each
 from dynid._dynamics.scaling import quantised
 from dynid._dynamics.stage import InputStage, Track
 from dynid._families.family import Task
 from dynid._families.hidden_starts import Curves, smoothed
 from dynid._solvers.trajectory import Trajectory
+from dynid._solvers.unknowns import Point
 from dynid._types import Floats
 
 FINE_STEP = 0.2
@@ -124,3 +126,13 @@ class FieldRecord:
     def paths(self, problem: Trajectory, nodes: Floats) -> list[Curves]:
         parts = np.split(nodes, problem.firsts[1:])
         return [Curves(time[:: problem.stride], part) for time, part in zip(self.times, parts, strict=True)]
+
+
+def integration_error(problem: Trajectory, point: Point) -> float:
+    """The difference between one step and two of half the length, per unit of time."""
+    field, x, drive = problem.dynamics.with_theta(point.theta), point.states, problem.drive[:, 0]
+    first, last = drive[:, : field.inputs], drive[:, field.inputs : -1]
+    middle, half = (first + last) / 2, drive[:, -1:] / 2
+    halfway = advance_each(field, x, np.hstack([first, middle, half]))[0]
+    difference = advance_each(field, halfway, np.hstack([middle, last, half]))[0] - advance_each(field, x, drive)[0]
+    return float(np.sqrt(np.mean(difference**2)) / max(drive[:, -1].mean(), 1e-12))

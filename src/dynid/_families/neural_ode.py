@@ -16,9 +16,9 @@ from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves, derivative_guess, memory_guess
 from dynid._families.judge import USEFUL, Fit, Judge
 from dynid._families.sizes import MAX_FIELD_STATES, MAX_WIDTH, check_size
+from dynid._families.state_names import check_states, hidden_names
 from dynid._inference.filter import smooth
 from dynid._model.model import Model
-from dynid._model.parts import unnamed_states
 
 _SEARCH_ROWS = 2000
 _LONG = 20_000
@@ -142,32 +142,14 @@ class NeuralODE(Family):
 
     def state_counts(self, task: Task) -> range:
         outputs = task.columns.outputs
-        count = len(self.states) if isinstance(self.states, Sequence) else self.states
-        if isinstance(self.states, Sequence):
-            if (
-                len({*self.states}) < len(self.states)
-                or {*self.states} & {*task.columns.inputs}
-                or {*outputs} - {*self.states}
-            ):
-                raise InputError(
-                    f"The states {list(self.states)} must differ from each other and from the inputs, and include "
-                    f"every output ({', '.join(outputs)})."
-                )
-        elif count is not None and count < len(outputs):
-            raise InputError(
-                f"Each of the {len(outputs)} outputs is a state of a neural ODE, so states={count} is too few."
-            )
-        check_size("The number of outputs of a neural ODE", len(outputs), 1, MAX_FIELD_STATES)
+        count = check_states(self.states, task.columns, "a neural ODE", MAX_FIELD_STATES)
         counts = range(count or len(outputs), (count or len(outputs) + _MAX_HIDDEN) + 1)
         for feature in self.features:
             expression.check(feature, outputs + self.hidden_names(task, counts[0]) + task.columns.inputs)
         return counts
 
     def hidden_names(self, task: Task, states: int) -> tuple[str, ...]:
-        outputs = task.columns.outputs
-        if isinstance(self.states, Sequence):
-            return tuple(name for name in self.states if name not in outputs)
-        return unnamed_states(states - len(outputs), outputs + task.columns.inputs)
+        return hidden_names(self.states, states, task.columns)
 
     def field(self, task: Task, record: FieldRecord, states: int, width: int) -> NeuralField:
         columns, hidden, stage = task.columns, self.hidden_names(task, states), record.stage

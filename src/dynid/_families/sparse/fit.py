@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, Self
@@ -10,11 +11,14 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg
 
+from dynid._dynamics.noise import Noise
 from dynid._dynamics.stage import measured_rows
-from dynid._dynamics.terms import Library, TermField
+from dynid._dynamics.terms import TermField
 from dynid._families.field_record import FieldRecord
+from dynid._families.hidden_starts import Curves
 from dynid._families.sparse.gauge import Gauge
-from dynid._families.sparse.moves import Quadratic, eliminate_states
+from dynid._families.sparse.quadratic import Quadratic, eliminate_states, term_prices
+from dynid._inference.filter import smooth
 from dynid._solvers.evidence import correlation_time
 from dynid._solvers.loop import Solution, Status, solve
 from dynid._solvers.trajectory import Trajectory
@@ -27,20 +31,6 @@ _START_VARIANCE = 9.0
 _WITHIN_REACH = 50.0
 _BROAD = 100.0
 """The prior variance of a coefficient that has earned its place."""
-
-
-def term_prices(library: Library, equations: int, measurements: int) -> Floats:
-    """What each term adds to the loss: the Bayesian information criterion's charge, and that for naming it.
-
-    A term is named among all of its degree or lower, so its price does not depend on how far the library goes.
-    A feature is priced like a linear term, since the user expects it.
-    """
-    degrees = np.maximum(library.powers.sum(axis=1), 1)
-    rivals = [math.comb(library.signals + degree, degree) + len(library.features) for degree in degrees]
-    prices = math.log(measurements) + 2 * np.log(equations * np.array(rivals))
-    # Of two equivalent forms, the one that rests at the origin is the one that textbooks print.
-    prices[0] += 1.0
-    return np.tile(prices, equations)
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +76,45 @@ class TermFit:
     @property
     def prices(self) -> Floats:
         return term_prices(self.gauge.library, self.gauge.states, self.problem.measurements)
+
+    @functools.cached_property
+    def signature(self) -> tuple[tuple[int, ...], ...]:
+        """The same for all sets of terms that differ only in the order of their hidden states, in any library."""
+        library, loose = self.gauge.library, list(self.gauge.loose)
+        equations, terms = np.divmod(np.flatnonzero(self.active), len(library))
+        features, spellings = np.maximum(terms - len(library.products), -1), []
+        for shuffled in itertools.islice(itertools.permutations(loose), 24):
+            order = np.arange(library.signals)
+            order[loose] = shuffled
+            rows = np.column_stack([np.argsort(order)[equations], features, library.powers[terms][:, order]])
+            spellings.append(tuple(sorted(map(tuple, rows.tolist()))))
+        return min(spellings)
+
+    @property
+    def setting(self) -> tuple[Gauge, float]:
+        return self.gauge, self.stiffness
+
+    @property
+    def paths(self) -> list[Curves]:
+        return self.record.paths(self.problem, self.point.states)
+
+    def moved(self, record: FieldRecord) -> Self:
+        """The same field on another record, or on the same one sampled differently."""
+        field = self.field
+        problem = record.problem(field).with_weights(self.stiffness, 0.0)
+        problem.misfit = self.problem.misfit
+        point = Point(field.theta, record.nodes(self.paths_on(record), problem.stride))
+        return self.replace(record=record, problem=problem, point=point).advanced(12).advanced(4).rescaled()
+
+    def paths_on(self, record: FieldRecord) -> list[Curves]:
+        """The states along `record`: this fit's own if it has the same rows, and otherwise the smoother's."""
+        if record.experiments is self.record.experiments:
+            return self.paths
+        deviation, field = math.sqrt(self.variance), self.field
+        process = np.full(field.states, deviation / min(self.stiffness, 10.0))
+        noise = Noise.independent(process, deviation / np.asarray(self.problem.misfit.weights), self.point.states)
+        steps = zip(record.times, record.tracks, strict=True)
+        return [Curves(time, np.nan_to_num(smooth(field, noise, track).states)) for time, track in steps]
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

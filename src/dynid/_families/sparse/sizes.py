@@ -2,22 +2,27 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from dynid._dynamics.terms import TermField
 from dynid._families.field_fit import CLEAR_EVIDENCE
 from dynid._families.field_record import FieldRecord
+from dynid._families.sparse.descent import NEAR
 from dynid._families.sparse.fit import TermFit
 from dynid._families.sparse.gauge import Gauge
-from dynid._families.sparse.search import NEAR, Explorer
 from dynid._families.sparse.starts import dense_start, state_guesses
+from dynid._families.sparse.thinning import Explorer
 from dynid._types import Floats
 
 RUNGS = (1.0, 3.0, 10.0, 30.0)
 """Stiffnesses. Terms are sought at the last, where a trajectory is nearly a free run and still easy to move."""
 _STARTS = 10
+_SPREADS = (1.0, 0.03)
+"""Prior variances of a dense field's coefficients. The same starts lead to other optima under the second."""
+_LONG = 0.4
+"""Equations with this share of all terms are what a poor optimum looks like, however often it is reached."""
 _FALLBACKS = 3
 LOG = lambda *a: None
 
@@ -44,70 +49,89 @@ def _promise(dense: TermFit) -> float:
     return dense.deviance + 2 * len(dense.active)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SizeSearch:
-    """Fills `explorer` with fits. `sizes` gives the degrees to try for each number of states."""
+    """Fills `explorer` with fits. `sizes` gives the degrees to try for each number of states.
+
+    A field with every term is cheap to fit and costly to thin out. So those that leave something unexplained wait,
+    and are thinned out only if no size does better.
+    """
 
     record: FieldRecord
     sizes: Mapping[int, Sequence[int]]
     form: Callable[[int, int], tuple[TermField, Gauge]]
     explorer: Explorer
     report: Callable[[str], None]
+    _waiting: list[TermFit] = field(default_factory=list)
 
     def run(self) -> None:
-        """Grow until some equations are complete. If none are, thin out the fields that came closest."""
-        waiting: list[TermFit] = []
         least, failures = math.inf, 0
         for states, degrees in self.sizes.items():
             for degree in degrees:
-                solved = self._solved()
-                guesses = [self._states_of(solved)] if solved else state_guesses(self.record, states, degree, _STARTS)
-                waiting += self._thin(self._dense(states, degree, guesses[: 2 if degree == 1 else None]), complete)
-            if self._solved():
-                return self._shrink()
-            promise = min(map(_promise, waiting), default=math.inf)
+                self._try_size(states, degree)
+            promise = min(map(_promise, self._waiting), default=math.inf)
             least, failures = (promise, 0) if promise < least - CLEAR_EVIDENCE else (least, failures + 1)
-            if failures == 2:
+            if self._solved() or failures == 2:
                 break
-        by_size = {(fit.gauge.states, fit.gauge.library): fit for fit in sorted(waiting, key=_promise, reverse=True)}
-        for leader in sorted(by_size.values(), key=_promise)[:_FALLBACKS]:
-            alike = [fit for fit in waiting if fit.gauge == leader.gauge and fit.deviance < leader.deviance + NEAR]
-            self._thin(sorted(alike, key=_promise)[:_FALLBACKS], lambda _: True)
+        if not self._solved():
+            self._fall_back()
         self._shrink()
 
     def _solved(self) -> TermFit | None:
-        return next((fit for fit in self.explorer.ranking[:1] if complete(fit)), None)
+        best = self.explorer.descent.best
+        return best if best and complete(best) else None
 
-    def _states_of(self, fit: TermFit) -> Floats:
-        paths = self.record.paths(fit.problem, fit.point.states)
-        return np.concatenate([path.at(curve.knots) for path, curve in zip(paths, self.record.curves, strict=True)])
+    def _try_size(self, states: int, degree: int) -> None:
+        solved = self._solved()
+        if solved and solved.active.mean() < _LONG:
+            # A higher degree may still say the same in fewer terms.
+            self._thin(self._dense(states, degree, [self._states_of(solved)]))
+            return
+        guesses = state_guesses(self.record, states, degree, _STARTS)[: 2 if degree == 1 else None]
+        for spread in _SPREADS:
+            settled = self._thin(self._ready(self._dense(states, degree, guesses, spread)))
+            if settled or len(guesses) <= 2 or not self._solved():
+                break
 
-    def _dense(self, states: int, degree: int, guesses: Iterable[Floats]) -> Iterator[TermFit]:
-        self.report(f"{states} states, degree {degree}")
-        field, gauge = self.form(states, degree)
-        return (annealed(dense_start(self.record, field, gauge, x)) for x in guesses)
-
-    def _thin(self, fields: Iterable[TermFit], ready: Callable[[TermFit], bool]) -> list[TermFit]:
-        """Explore from the `ready` fields until two have led to the best equations. Returns the others."""
-        others = []
+    def _ready(self, fields: Iterable[TermFit]) -> Iterator[TermFit]:
         for dense in fields:
-            LOG("dense", dense.gauge.states, dense.gauge.library.degree, dense.deviance, dense.stiffness, ready(dense))
-            best = next(iter(self.explorer.ranking), None)
-            if not ready(dense):
-                others.append(dense)
-            elif dense.deviance < (best.deviance + NEAR if best else math.inf):
-                found = self.explorer.explore(dense.about_zero())
-                LOG("  ->", found)
-                # Long equations are what a poor optimum looks like, however often it is reached.
-                if best and abs(found.loss - best.loss) < CLEAR_EVIDENCE and found.active.mean() < 0.4:
-                    break
-        return others
+            LOG("dense", dense.gauge.states, dense.gauge.library.degree, round(min(dense.deviance,1e9)), dense.stiffness, complete(dense))
+            if complete(dense):
+                yield dense
+            else:
+                self._waiting.append(dense)
+
+    def _fall_back(self) -> None:
+        """Thin out the best few fields of each of the most promising sizes."""
+        by_size: dict[Gauge, list[TermFit]] = {}
+        for dense in sorted(self._waiting, key=_promise):
+            by_size.setdefault(dense.gauge, []).append(dense)
+        for fields in list(by_size.values())[:_FALLBACKS]:
+            self._thin(dense for dense in fields[:_FALLBACKS] if dense.deviance < fields[0].deviance + NEAR)
 
     def _shrink(self) -> None:
         """Try the best equations' own states with one left out, since a smaller size may have lacked a good start."""
-        while self.explorer.found and (best := self.explorer.ranking[0]).gauge.states - 1 in self.sizes:
-            states, x = best.gauge.states - 1, self._states_of(best)
-            guesses = [np.delete(x, spare, axis=1) for spare in best.gauge.loose]
-            self._thin(self._dense(states, self.sizes[states][-1], guesses), lambda _: True)
-            if self.explorer.ranking[0] is best:
+        while (best := self.explorer.descent.best) and (states := best.gauge.states - 1) in self.sizes:
+            guesses = [np.delete(self._states_of(best), spare, axis=1) for spare in best.gauge.loose]
+            self._thin(self._dense(states, self.sizes[states][-1], guesses))
+            if (smaller := self.explorer.descent.best) is None or smaller.gauge.states > states:
                 return
+
+    def _states_of(self, fit: TermFit) -> Floats:
+        return np.concatenate([path.at(own.knots) for path, own in zip(fit.paths, self.record.curves, strict=True)])
+
+    def _dense(self, states: int, degree: int, guesses: list[Floats], spread: float = _SPREADS[0]) -> Iterator[TermFit]:
+        self.report(f"{states} states, degree {degree}")
+        form, gauge = self.form(states, degree)
+        return (annealed(dense_start(self.record, form, gauge, x, spread)) for x in guesses)
+
+    def _thin(self, fields: Iterable[TermFit]) -> bool:
+        """Explore from each field that might win. Returns True as soon as a second one leads to the best equations."""
+        for dense in fields:
+            best = self.explorer.descent.best
+            if dense.deviance < (best.deviance + NEAR if best else math.inf):
+                found = self.explorer.explore(dense.about_zero())
+                LOG("  ->", found)
+                if best and abs(found.loss - best.loss) < CLEAR_EVIDENCE and found.active.mean() < _LONG:
+                    return True
+        return False

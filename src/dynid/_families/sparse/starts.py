@@ -17,7 +17,6 @@ from dynid._solvers.unknowns import Point
 from dynid._types import Floats
 
 _LAGS = (0.4, 1.5, 5.0)
-_DENSE_SPREAD = 1.0
 
 
 def _regress(terms: Floats, slopes: Floats) -> Floats:
@@ -82,8 +81,8 @@ def noise_weights(record: FieldRecord) -> Floats:
     return np.exp(np.log(noise).mean()) / noise
 
 
-def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats) -> TermFit:
-    """Every term, regressed on the slopes of the guess `x`."""
+def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats, spread: float) -> TermFit:
+    """Every term, regressed on the slopes of the guess `x`. `spread` is the prior variance of a coefficient."""
     library, count = field.library, len(field.library.products)
     field = dataclasses.replace(field, feature_sizes=np.ones(len(library.features)))
     terms = library.multiply(np.hstack([x, record.knot_inputs]))
@@ -96,7 +95,7 @@ def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats) 
     problem, size = record.problem(field), len(field.theta)
     problem.misfit = Misfit(noise_weights(record))
     point = Point(field.theta, record.nodes(_curves(record, x), problem.stride))
-    return TermFit(record, problem, gauge, point, np.ones(size, bool), np.full(size, _DENSE_SPREAD))
+    return TermFit(record, problem, gauge, point, np.ones(size, bool), np.full(size, spread))
 
 
 def feature_sizes(features: Sequence[str], values: Floats) -> Floats:

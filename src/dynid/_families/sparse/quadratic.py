@@ -2,13 +2,28 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol, Self, TypeVar
+from typing import Self
 
 import numpy as np
 from scipy.linalg import lapack
 
+from dynid._dynamics.terms import Library
 from dynid._solvers.normal import Normal
 from dynid._types import Booleans, Floats
+
+
+def term_prices(library: Library, equations: int, measurements: float) -> Floats:
+    """What each term adds to the loss: the Bayesian information criterion's charge, and that for naming it.
+
+    A term is named by its degree, and then among all of that degree or lower. So its price does not depend on how
+    far the library goes. A feature is priced like a linear term, since the user expects it.
+    """
+    degrees = np.maximum(library.powers.sum(axis=1), 1)
+    rivals = [math.comb(library.signals + degree, degree) + len(library.features) for degree in degrees]
+    prices = math.log(measurements) + 2 * np.log(equations * np.array(rivals) * 2.0 ** (degrees - 1))
+    # Of two equivalent forms, the one that rests at the origin is the one that textbooks print.
+    prices[0] += 1.0
+    return np.tile(prices, equations)
 
 
 def eliminate_states(normal: Normal, held: Floats) -> tuple[Floats, Floats, float]:
@@ -85,6 +100,16 @@ class Quadratic:
             dropped.append(int(terms[weakest]))
         return dropped
 
+    def built_up(self) -> Booleans:
+        """The terms that single moves lead to from none at all."""
+        active = np.zeros(len(self.pull), bool)
+        for _ in range(4 * len(active)):
+            change, moved = self.neighbours(active, 1)[0]
+            if not change < 0:
+                break
+            active = moved
+        return active
+
     def neighbours(self, active: Booleans, count: int) -> list[tuple[float, Booleans]]:
         """The `count` best sets of terms that one drop, addition or swap leads to, with the change in loss."""
         inside, outside = np.flatnonzero(active), np.flatnonzero(~active)
@@ -107,33 +132,3 @@ class Quadratic:
             terms[inside[row : row + 1]], terms[outside[column : column + 1]] = False, True
             found.append((float(changes[row, column]), terms))
         return found
-
-
-class Selection(Protocol):
-    """A fit of some of the candidate terms."""
-
-    @property
-    def active(self) -> Booleans: ...
-
-    @property
-    def loss(self) -> float: ...
-
-    @property
-    def quadratic(self) -> Quadratic: ...
-
-    def with_terms(self, active: Booleans) -> Self: ...
-
-
-SelectionT = TypeVar("SelectionT", bound=Selection)
-
-
-def pruned(fit: SelectionT) -> SelectionT:
-    """Drop many terms at a time, and fewer when the refit shows that the prediction was too hopeful."""
-    while math.isfinite(fit.loss) and (idle := fit.quadratic.eliminated(fit.active)):
-        count, terms = -(-len(idle) // 2), np.arange(len(fit.active))
-        while not (shorter := fit.with_terms(fit.active & ~np.isin(terms, idle[:count]))).loss < fit.loss:
-            if count == 1:
-                return fit
-            count = max(count // 3, 1)
-        fit = shorter
-    return fit

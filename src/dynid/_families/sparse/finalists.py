@@ -1,0 +1,60 @@
+"""Ranking the leaders of a search on the record itself, integrated finely and with the likeliest process noise."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from dynid._families.field_fit import CLEAR_EVIDENCE, RIGID
+from dynid._families.field_record import FieldRecord, integration_error
+from dynid._families.sparse.descent import Descent
+from dynid._families.sparse.fit import RESOLUTION, TermFit
+from dynid._families.sparse.thinning import Explorer
+
+FINALISTS = 12
+_STIFFNESSES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, RIGID)
+_MAX_HALVINGS = 3
+_GAUGES = 6
+
+
+def ranked(leaders: Sequence[TermFit], record: FieldRecord, random: np.random.Generator) -> list[TermFit]:
+    """The best equations on `record`, followed by their rivals. `leaders` are in order of their loss so far."""
+    best = leaders[0] if leaders[0].record is record else leaders[0].moved(record)
+    best = _likeliest(_resolved(best))
+    descent = Descent[TermFit]()
+    if (best := descent.descend(best)).gauge.loose and best.record.steps <= 2 * leaders[0].record.steps:
+        # Equivalent forms in other gauges are rivals that no single swap leads to.
+        Explorer(random, descent).explore(best, _GAUGES)
+    for leader in leaders[1:]:
+        descent.note(_stiffened(leader if leader.record is best.record else leader.moved(best.record), best.stiffness))
+    if descent.best:
+        descent.descend(descent.best)
+    return descent.leaders()
+
+
+def _stiffened(fit: TermFit, stiffness: float) -> TermFit:
+    while fit.stiffness != stiffness:
+        fit = fit.advanced(10, float(np.clip(stiffness, fit.stiffness / 10, fit.stiffness * 10))).rescaled()
+    return fit
+
+
+def _likeliest(fit: TermFit) -> TermFit:
+    """The fit at the highest stiffness that is about as likely as any."""
+    fits = [fit]
+    for side in ([w for w in _STIFFNESSES if w > fit.stiffness], [w for w in _STIFFNESSES[::-1] if w < fit.stiffness]):
+        latest = fit
+        for stiffness in side:
+            fits.append(latest := _stiffened(latest, stiffness))
+            if not latest.deviance < min(fit.deviance for fit in fits) + CLEAR_EVIDENCE:
+                break
+    least = min(fit.deviance for fit in fits)
+    return max((fit for fit in fits if fit.deviance <= least + CLEAR_EVIDENCE), key=lambda fit: fit.stiffness)
+
+
+def _resolved(fit: TermFit) -> TermFit:
+    """Halve the integration step until no term could earn its place by mending the integrator's error."""
+    for _ in range(_MAX_HALVINGS):
+        if not integration_error(fit.problem, fit.point) > 0.1 * max(math.sqrt(fit.variance), RESOLUTION):
+            break
+        fit = fit.moved(fit.record.halved())
+    return fit
