@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from dynid._families.hidden_physics import HiddenPhysics as HiddenPhysics
     from dynid._families.narx import NARX as NARX
     from dynid._families.neural_ode import NeuralODE as NeuralODE
+    from dynid._families.sparse.family import SparseODE as SparseODE
+    from dynid._families.sparse.formulas import Formulas as Formulas
     from dynid._families.statespace import StateSpace as StateSpace
     from dynid._language.symbols import unknown as unknown
     from dynid._model.model import Model as Model
@@ -38,6 +40,7 @@ _HOMES = {
     "DivergenceError": "_errors",
     "DynidError": "_errors",
     "Equations": "_families.equations.family",
+    "Formulas": "_families.sparse.formulas",
     "HiddenPhysics": "_families.hidden_physics",
     "InputError": "_errors",
     "Model": "_model.model",
@@ -47,6 +50,7 @@ _HOMES = {
     "Result": "_search.result",
     "Run": "_model.run",
     "Score": "_model.score",
+    "SparseODE": "_families.sparse.family",
     "StateSpace": "_families.statespace",
     "Status": "_solvers.loop",
     "compare": "_assessment.compare",

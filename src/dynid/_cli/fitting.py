@@ -10,8 +10,11 @@ import typer
 import dynid
 from dynid._cli.shared import Json, Seed, check_destination, is_model, print_json, say
 from dynid._errors import InputError
+from dynid._files import atomic_writer
 
-_PYTHON_ONLY = {"source", "optimiser", "extra_loss", "callback"}
+_WRITTEN = {"equations": "source", "sparse-ode": "equations"}
+"""The models that are equations, and the argument by which each takes a file of them."""
+_PYTHON_ONLY = {"source", "equations", "optimiser", "extra_loss", "callback"}
 
 
 def _physics(text: str, metavar: str | None = None) -> Any:
@@ -31,10 +34,10 @@ def fit(
         list[Path] | None, typer.Option(metavar="FILE", help="Choose and score on this record.")
     ] = None,
     model: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx, neural-ode or hidden-physics.")
+        str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx, neural-ode, sparse-ode or hidden-physics.")
     ] = "auto",
     equations: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Fit the equations in this text file, in place of a --model.")
+        Path | None, typer.Option(metavar="FILE", help="Fit the equations in this text file, or with sparse-ode, their unknown terms.")
     ] = None,
     weights: Annotated[
         Literal["noise", "equal"] | None,
@@ -56,7 +59,7 @@ def fit(
     ] = None,
     kind: Annotated[str | None, typer.Option(metavar="NAME", help="For narx: mlp, polynomial or linear.")] = None,
     width: Annotated[int | None, typer.Option(metavar="N", help="The units of a network's layer.")] = None,
-    degree: Annotated[int | None, typer.Option(metavar="N", help="The degree of a polynomial narx.")] = None,
+    degree: Annotated[int | None, typer.Option(metavar="N", help="The degree of a polynomial narx or sparse-ode.")] = None,
     features: Annotated[
         list[str] | None,
         typer.Option("--feature", metavar="TERM", help="For an ODE: a candidate term such as x*y. Repeats."),
@@ -81,6 +84,9 @@ def fit(
     start: Annotated[Path | None, typer.Option(metavar="MODEL", help="Go on from this saved model.")] = None,
     seed: Seed = 0,
     save: Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this file.")] = None,
+    save_equations: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the fitted equations to this file, to edit and fit again.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Fit a model to measurements. Sizes that are left out are chosen from the data."""
@@ -93,12 +99,16 @@ def fit(
         and not is_model(save)
     ):
         raise InputError(f"'{save}' is a data file, and --save would overwrite it. Choose another path.")
-    if equations and model not in ("auto", "equations"):
+    if equations and model not in ("auto", *_WRITTEN):
         raise InputError(f"Give --equations or --model {model}, not both.")
     earlier = dynid.load(start) if start else None
-    model = "equations" if equations else earlier.family if earlier and model == "auto" else model
+    if model == "auto":
+        model = "equations" if equations else earlier.family if earlier else model
+    check_destination(save_equations, [*files, *(validation or []), equations, start])
+    if save_equations and (model not in _WRITTEN or (save and save.resolve() == save_equations.resolve())):
+        raise InputError("--save-equations needs --equations or --model sparse-ode, and another path than --save.")
     columns: dict[str, Any] = {"inputs": inputs or [], "outputs": outputs, "time": time, "experiment": experiment}
-    data = dynid.read(files, **columns, dt=dt, replicates=model == "equations")
+    data = dynid.read(files, **columns, dt=dt, replicates=model == "equations" or bool(equations))
     sizes = {
         "states": states
         and (
@@ -134,7 +144,7 @@ def fit(
     families = _families(model, {name: value for name, value in sizes.items() if value is not None})
     result = dynid.fit(
         data,
-        dataclasses.replace(families[0], source=equations) if equations else families,
+        dataclasses.replace(families[0], **{_WRITTEN[model]: equations}) if equations else families,
         validation=validation or None,
         start=earlier,
         hold=hold,
@@ -143,14 +153,17 @@ def fit(
     )
     if save:
         result.model.save(save)
+    if save_equations:
+        with atomic_writer(save_equations) as stream:
+            stream.write(result.model.equations.encode())
     if as_json:
         print_json(result.to_dict())
         for note in result.notes:
             say(note)
     else:
         print(result)
-    if save:
-        say(f"Saved {save}")
+    for path in filter(None, [save, save_equations]):
+        say(f"Saved {path}")
 
 
 def _numbers(text: str, option: str, kind: type = int) -> Any:

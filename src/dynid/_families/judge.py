@@ -12,6 +12,7 @@ from dynid._data.data import Experiment
 from dynid._dynamics.kernels import roll
 from dynid._dynamics.scaling import Scaling
 from dynid._families.fitted import FittedProblem
+from dynid._families.sparse.formulas import Formulas
 from dynid._inference.runs import predict_ahead, run_after_warmup
 from dynid._model.model import DIVERGED, Model
 from dynid._solvers.loop import Status
@@ -46,6 +47,8 @@ class Fit:
         What the user should know about it, one line each.
     problem
         What was solved, if the parameters have names and so deserve intervals.
+    formulas
+        If its terms were discovered: its equations, and then those that fit equally well.
     """
 
     model: Model
@@ -57,6 +60,7 @@ class Fit:
     rivals: tuple[tuple["Fit", float], ...] = ()
     notes: tuple[str, ...] = ()
     problem: FittedProblem | None = None
+    formulas: tuple[Formulas, ...] = ()
     errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False, init=False)
 
 

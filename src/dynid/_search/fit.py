@@ -117,6 +117,7 @@ def fit(
         notes,
         parameters,
         correlations,
+        final.formulas,
     )
 
 

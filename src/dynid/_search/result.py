@@ -5,6 +5,7 @@ from typing import Any
 
 from dynid._assessment.intervals import Parameter
 from dynid._assessment.verdict import Verdict, state_verdicts
+from dynid._families.sparse.formulas import Formulas
 from dynid._model.model import Model
 from dynid._model.score import Score
 from dynid._solvers.loop import Status
@@ -30,6 +31,8 @@ class Result:
         families have none.
     correlations
         ``correlations["a"]["b"]``, between those that the data determine.
+    formulas
+        For `SparseODE`: the equations that were chosen, and then the rivals that fit equally well.
     notes
         What was assumed, or done to the data.
     """
@@ -45,6 +48,7 @@ class Result:
     notes: tuple[str, ...] = ()
     parameters: dict[str, Parameter] = field(default_factory=dict)
     correlations: dict[str, dict[str, float]] = field(default_factory=dict)
+    formulas: tuple[Formulas, ...] = ()
 
     @property
     def states(self) -> dict[str, str]:
@@ -63,6 +67,7 @@ class Result:
             "reason": self.reason,
             "parameters": {name: parameter.to_dict() for name, parameter in self.parameters.items()},
             "correlations": self.correlations,
+            "formulas": [formulas.to_dict() for formulas in self.formulas],
             "states": self.states,
             "ranking": [{"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking],
             "notes": list(self.notes),
@@ -77,6 +82,9 @@ class Result:
         ]
         if self.model.dt is None:
             lines.append(("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items())))
+        for rank, formulas in enumerate(self.formulas):
+            label = f"Rival {rank}" if rank else "Equations"
+            lines += [("" if place else label, line) for place, line in enumerate(formulas.lines)]
         width = max(map(len, self.parameters), default=0)
         for place, (name, parameter) in enumerate(self.parameters.items()):
             lines.append(("" if place else "Parameters", f"{name:<{width}} = {parameter}"))
