@@ -1,5 +1,7 @@
 """Textbook systems with polynomial fields, and the records drawn from them. It needs only NumPy and SciPy."""
 
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +9,12 @@ from scipy.integrate import solve_ivp
 
 ROWS = 500
 WARMUP = 50
+NOISES = (0.01, 0.05)
+SEEDS = range(3)
+GOOD_FORECAST = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Textbook:
     """`equations` maps each state to its terms, which are spelled as their factors: ``"xxy"`` is x²y.
 
@@ -40,10 +45,11 @@ class Textbook:
     def field(self, x):
         value = dict(zip(self.states, x, strict=True))
         return [
-            sum(weight * np.prod([value[name] for name in term]) for term, weight in terms.items())
+            sum(weight * math.prod(value[name] for name in term) for term, weight in terms.items())
             for terms in self.equations.values()
         ]
 
+    @functools.cache  # noqa: B019  The systems live as long as the program.
     def run(self, start, rows):
         time = self.step * np.arange(rows)
         return time, solve_ivp(lambda _, x: self.field(x), time[[0, -1]], start, "DOP853", time, rtol=1e-10, atol=1e-12).y.T
@@ -58,6 +64,13 @@ class Textbook:
         """A run without noise from another start: `WARMUP` rows to find the state from, and then those to forecast."""
         time, x = self.run(self.other, WARMUP + round(self.horizon / self.step))
         return time, x[:, [self.states.index(name) for name in measured]]
+
+
+def forecast_error(forecast, truth):
+    """The RMS error after the warm-up, as a share of each signal's spread. A run that is lost counts as 1."""
+    with np.errstate(all="ignore"):
+        error = np.sqrt((((forecast - truth[WARMUP:]) / truth.std(axis=0)) ** 2).mean(axis=(-2, -1)))
+    return np.fmin(error, 1.0)
 
 
 # fmt: off
@@ -83,6 +96,7 @@ DEVELOPMENT = [
     Textbook("Chen", {"x": {"x": -35, "y": 35}, "y": {"x": -7, "y": 28, "xz": -1}, "z": {"z": -3, "xy": 1}},
              (-10, 0, 37), (5, 7, 20), 4, 1, "xy"),
 ]
+# These were first run after the method and its constants were settled.
 UNSEEN = [
     Textbook("Hopf normal form", {"x": {"x": 0.25, "y": -1, "xxx": -1, "xyy": -1}, "y": {"x": 1, "y": 0.25, "xxy": -1, "yyy": -1}},
              (0.05, 0), (0, 0.3), 30, 15, "x"),

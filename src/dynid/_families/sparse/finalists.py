@@ -7,11 +7,13 @@ import numpy as np
 
 from dynid._families.field_fit import CLEAR_EVIDENCE, RIGID
 from dynid._families.field_record import FieldRecord, integration_error
-from dynid._families.sparse.descent import Descent
+from dynid._families.sparse.descent import MAX_RIVALS, Descent
 from dynid._families.sparse.fit import RESOLUTION, TermFit
 from dynid._families.sparse.thinning import Explorer
 
-FINALISTS = 12
+FINALISTS = 16
+_ALIKE = 0.3
+"""A sum of squared differences, in noise variances, that is far below what the data could show."""
 _STIFFNESSES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, RIGID)
 _MAX_HALVINGS = 3
 _GAUGES = 6
@@ -29,7 +31,23 @@ def ranked(leaders: Sequence[TermFit], record: FieldRecord, random: np.random.Ge
         descent.note(_stiffened(leader if leader.record is best.record else leader.moved(best.record), best.stiffness))
     if descent.best:
         descent.descend(descent.best)
-    return descent.leaders()
+    return _by_model(descent.leaders(2 * CLEAR_EVIDENCE, 2 * FINALISTS))
+
+
+def _by_model(fits: list[TermFit]) -> list[TermFit]:
+    """The likeliest model's best form first, and then the fits that come close to it.
+
+    Forms that trace the same outputs are one model in different coordinates, and each adds to its probability.
+    """
+
+    def model_loss(fit: TermFit) -> float:
+        forms = [other for other in fits if np.nansum((other.errors - fit.errors) ** 2) < _ALIKE * fit.variance]
+        return float(-2 * np.logaddexp.reduce([-other.loss / 2 for other in forms]))
+
+    if not fits:
+        return []
+    best = min(fits, key=lambda fit: (round(model_loss(fit), 6), fit.loss))
+    return [best, *(fit for fit in fits if fit is not best and fit.loss < best.loss + CLEAR_EVIDENCE)][: 1 + MAX_RIVALS]
 
 
 def _stiffened(fit: TermFit, stiffness: float) -> TermFit:

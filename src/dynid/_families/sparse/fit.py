@@ -147,10 +147,7 @@ class TermFit:
         """Coefficients to hold still, so that hidden states cannot shed their defects by shrinking."""
         anchors = np.zeros(len(self.active), bool)
         if self.gauge.loose:
-            directions = self.gauge.directions(self.coefficients) * self.active
-            if not self.active.all() or np.ptp(self.spreads):
-                # The choice of terms, or their priors, settle the rest of the gauge.
-                directions = directions[: len(self.gauge.loose)]
+            directions = self.gauge.directions(self.coefficients)[: len(self.gauge.loose)] * self.active
             root, order = linalg.qr(directions, mode="r", pivoting=True, check_finite=False)
             anchors[order[: (np.abs(np.diag(root)) > 1e-3).sum()]] = True
         return anchors
@@ -181,11 +178,6 @@ class TermFit:
         change[:-1, -1] = field.units[0] / field.units[1] - field.origin
         change[list(self.gauge.loose), -1] = 0.0
         return self.regauged(change)
-
-    def whitened(self) -> Self:
-        if not self.gauge.loose or self.status is Status.DIVERGED:
-            return self
-        return self.regauged(self.gauge.whitening(self.signals))
 
     @functools.cached_property
     def _cost(self) -> float:

@@ -22,8 +22,8 @@ class Formulas:
     terms
         How many terms were chosen.
     excess
-        By how much its information criterion exceeds that of the chosen equations. Up to about 6, the data cannot
-        tell the two apart.
+        Its information criterion less that of the chosen equations. Within about 6, the data cannot tell the
+        two apart.
     """
 
     lines: tuple[str, ...]
@@ -71,7 +71,7 @@ def written_sum(terms: Sequence[Term], values: Mapping[str, float] | None = None
     for weight, factor, name in terms:
         value = values[name] if values is not None and name else 1.0
         size = name if values is None or not name else f"{abs(value):.4g}"
-        negative = (weight < 0) != (value < 0)
+        negative = bool(weight < 0) != bool(value < 0)
         text += (" - " if negative else " + ") if text else "-" * negative
         text += "*".join(filter(None, [size, factor])) or "1"
     return text or "0"

@@ -74,7 +74,7 @@ class Gauge:
         maps[..., rows, :] = part / np.sqrt(((part @ covariance) * part).sum(axis=-1, keepdims=True) + 1e-12)
         return maps
 
-    def whitening(self, z: Floats) -> Floats:
+    def _whitening(self, z: Floats) -> Floats:
         """The map that centres the loose states of `z` [row, signal], and makes them uncorrelated with all states."""
         result, rows = self.identity, list(self.loose)
         z = np.column_stack([z, np.ones(len(z))])
@@ -125,7 +125,7 @@ class Gauge:
         mixes = np.tile(self.identity, (_TRIES, 1, 1))
         mixes[:, rows, : self.states] = random.normal(size=(_TRIES, len(rows), self.states))
         mixes[::2, :, : self.states][:, rows] *= [1.0 if i in rows else 0.3 for i in range(self.states)]
-        maps = mixes @ self.whitening(z[:, :-1])
+        maps = mixes @ self._whitening(z[:, :-1])
         maps[:, rows, shifts] -= (maps @ z.mean(axis=0))[:, rows]
         maps[:, rows, shifts] += random.normal(scale=2.0, size=(_TRIES, len(rows)))
         maps[0] = self.identity

@@ -11,6 +11,9 @@ from dynid._dynamics.terms import Library
 from dynid._solvers.normal import Normal
 from dynid._types import Booleans, Floats
 
+_SEVERITY = 4.0
+"""The likeliest variances keep any term that gains more than 1, and a term's price is about 12."""
+
 
 def term_prices(library: Library, equations: int, measurements: float) -> Floats:
     """What each term adds to the loss: the Bayesian information criterion's charge, and that for naming it.
@@ -72,7 +75,7 @@ class Quadratic:
         return covariance @ self.pull[active], covariance
 
     def relevances(self, variances: Floats, active: Booleans, rounds: int) -> tuple[Floats, Floats]:
-        """Prior variances moved towards the likeliest (Tipping, 2001), and the share of each term that the data settle.
+        """Prior variances moved to below the likeliest (Tipping, 2001), and the share of each term that the data settle.
 
         The variance of an idle term shrinks to nothing.
         """
@@ -80,7 +83,7 @@ class Quadratic:
         for _ in range(rounds):
             theta, covariance = self._solved(active, 1 / own)
             determined = np.clip(1 - np.diag(covariance) / own, 1e-3, 1)
-            own = np.clip(theta**2 / determined, own / 4, own * 4)
+            own = np.clip(theta**2 / determined / _SEVERITY, own / 4, own * 4)
         variances, shares = variances.copy(), np.zeros(len(active))
         variances[active], shares[active] = own, determined
         return variances, shares

@@ -19,24 +19,31 @@ from dynid._types import Floats
 RUNGS = (1.0, 3.0, 10.0, 30.0)
 """Stiffnesses. Terms are sought at the last, where a trajectory is nearly a free run and still easy to move."""
 _STARTS = 10
-_SPREADS = (1.0, 0.03)
-"""Prior variances of a dense field's coefficients. The same starts lead to other optima under the second."""
+_PRIORS = (0.2, 0.03)
+"""Sizes of the prior on a dense field's products. The same starts lead to other optima under the second."""
 _LONG = 0.4
 """Equations with this share of all terms are what a poor optimum looks like, however often it is reached."""
+_CHALLENGES = 3
 _FALLBACKS = 3
 LOG = lambda *a: None
 
 
-def annealed(fit: TermFit) -> TermFit:
-    """A field with every term, at the highest stiffness that is not far less likely than a lower one."""
-    fits: list[TermFit] = []
+def annealed(fit: TermFit, size: float) -> TermFit:
+    """A field with every term, at the highest stiffness that is not far less likely than a lower one.
+
+    The nonlinear coefficients have a Laplace prior of this `size`. Of the many hidden coordinates that fit, it
+    leads to those that need few products, and it has far fewer local minima than a count of terms.
+    """
+    fits: dict[float, TermFit] = {}
+    nonlinear = np.tile(fit.gauge.library.powers.sum(axis=1) > 1, fit.gauge.states)
     for stiffness in RUNGS:
-        fit = fit.advanced(10, stiffness, damping=1e-2).whitened()
-        fits.append(fit)
-        if not fit.deviance < min(fit.deviance for fit in fits) + 2 * NEAR:
+        for _ in range(2):
+            spreads = np.where(nonlinear, size * (np.abs(fit.point.theta) + 0.03), fit.spreads)
+            fit = fit.replace(spreads=spreads).advanced(5, stiffness, damping=1e-2).rescaled()
+        fits[stiffness] = fit
+        if not fit.deviance < (least := min(fit.deviance for fit in fits.values())) + 2 * NEAR:
             break
-    least = min(fit.deviance for fit in fits)
-    return next(fit for fit in reversed(fits) if fit.deviance <= least + NEAR)
+    return next((fit for fit in reversed(fits.values()) if fit.deviance <= least + NEAR), fit)
 
 
 def complete(fit: TermFit) -> bool:
@@ -88,8 +95,8 @@ class SizeSearch:
             self._thin(self._dense(states, degree, [self._states_of(solved)]))
             return
         guesses = state_guesses(self.record, states, degree, _STARTS)[: 2 if degree == 1 else None]
-        for spread in _SPREADS:
-            settled = self._thin(self._ready(self._dense(states, degree, guesses, spread)))
+        for size in _PRIORS:
+            settled = self._thin(self._ready(self._dense(states, degree, guesses, size)))
             if settled or len(guesses) <= 2 or not self._solved():
                 break
 
@@ -120,18 +127,23 @@ class SizeSearch:
     def _states_of(self, fit: TermFit) -> Floats:
         return np.concatenate([path.at(own.knots) for path, own in zip(fit.paths, self.record.curves, strict=True)])
 
-    def _dense(self, states: int, degree: int, guesses: list[Floats], spread: float = _SPREADS[0]) -> Iterator[TermFit]:
+    def _dense(self, states: int, degree: int, guesses: list[Floats], size: float = _PRIORS[0]) -> Iterator[TermFit]:
         self.report(f"{states} states, degree {degree}")
         form, gauge = self.form(states, degree)
-        return (annealed(dense_start(self.record, form, gauge, x, spread)) for x in guesses)
+        return (annealed(dense_start(self.record, form, gauge, x), size) for x in guesses)
 
     def _thin(self, fields: Iterable[TermFit]) -> bool:
-        """Explore from each field that might win. Returns True as soon as a second one leads to the best equations."""
+        """Explore from each field that might win. Returns True, early, once short equations have stood their ground."""
+        failures = 0
         for dense in fields:
             best = self.explorer.descent.best
             if dense.deviance < (best.deviance + NEAR if best else math.inf):
                 found = self.explorer.explore(dense.about_zero())
                 LOG("  ->", found)
-                if best and abs(found.loss - best.loss) < CLEAR_EVIDENCE and found.active.mean() < _LONG:
+                if not best or found.loss < best.loss - CLEAR_EVIDENCE:
+                    failures = 0
+                    continue
+                failures += 1
+                if best.active.mean() < _LONG and (failures == _CHALLENGES or found.loss < best.loss + CLEAR_EVIDENCE):
                     return True
         return False

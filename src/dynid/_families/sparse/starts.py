@@ -1,6 +1,7 @@
 """First guesses of the hidden states, and the field with every term that fits them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -17,6 +18,8 @@ from dynid._solvers.unknowns import Point
 from dynid._types import Floats
 
 _LAGS = (0.4, 1.5, 5.0)
+"""In standardised time."""
+_SPREAD = 4.0
 
 
 def _regress(terms: Floats, slopes: Floats) -> Floats:
@@ -33,43 +36,49 @@ def _curves(record: FieldRecord, x: Floats) -> list[Curves]:
     return [Curves(curve.knots, part) for curve, part in zip(record.curves, np.split(x, edges), strict=True)]
 
 
-def _extensions(record: FieldRecord, x: Floats, degree: int) -> Iterator[Floats]:
-    """`x` with one more state: the slope of a state or a root of it, or a lagged signal or product of two."""
-    signals = np.hstack([x, record.knot_inputs])
+def _extensions(record: FieldRecord, x: Floats, degree: int) -> Iterator[tuple[Floats, bool]]:
+    """`x` with one more state, and whether that is a slope (or its root), and not a lagged signal or product."""
+    signals, slopes = np.hstack([x, record.knot_inputs]), _slopes(record, x)
     sources = Library(signals.shape[1], 2 if signals.shape[1] <= 6 else 1).multiply(signals)[:, 1:]
     lagged = [
         np.concatenate([low_pass(c.values, (c.knots[1] - c.knots[0]) / lag) for c in _curves(record, sources)])
         for lag in _LAGS
     ]
-    slopes = _slopes(record, x)
-    roots = [np.sign(slopes) * np.abs(slopes) ** (1 / power) for power in range(1, degree + 1, 2)]
-    candidates = np.hstack([*roots, *lagged])
-    for whole, new in zip(candidates.T, unexplained(candidates, x).T, strict=True):
-        if new.std() > 0.02 * whole.std():
-            yield np.column_stack([x, new / new.std()])
+    roots = np.hstack([np.sign(slopes) * np.abs(slopes) ** (1 / power) for power in range(1, degree + 1, 2)])
+    candidates = np.hstack([roots, *lagged])
+    for column, new in enumerate(unexplained(candidates, x).T):
+        if new.std() > 0.02 * candidates[:, column].std() > 0:
+            yield np.column_stack([x, new / new.std()]), column < roots.shape[1]
 
 
 def state_guesses(record: FieldRecord, states: int, degree: int, count: int) -> list[Floats]:
-    """Up to `count` different guesses [knot, state], first those whose slopes a polynomial field explains best."""
+    """Up to `count` different guesses [knot, state], first those whose slopes a polynomial field explains best.
+
+    A lagged signal always explains its own slope, so guesses with a slope in them are ranked apart, and take turns
+    with the others.
+    """
 
     def unexplained_slope(x: Floats) -> float:
         signals, slopes = np.hstack([x, record.knot_inputs]), _slopes(record, x)
         terms = Library(signals.shape[1], degree).multiply(signals)
         return float((((slopes - terms @ _regress(terms, slopes)) ** 2).sum(0) / ((slopes**2).sum(0) + 1e-12)).sum())
 
-    def differ(x: Floats, other: Floats) -> bool:
-        return bool(unexplained(x, other).var(axis=0).sum() > 0.1)
-
-    guesses = [np.concatenate([curve.values for curve in record.curves])]
-    while guesses[0].shape[1] < states:
-        ranked = sorted((new for x in guesses for new in _extensions(record, x, degree)), key=unexplained_slope)
-        padded = np.column_stack([guesses[0], np.zeros(len(guesses[0]))])
-        guesses = []
+    def distinct(ranked: list[Floats]) -> list[Floats]:
+        kept = list[Floats]()
         for x in ranked:
-            if len(guesses) < count and all(differ(x, other) for other in guesses):
-                guesses.append(x)
-        guesses = guesses or [padded]
-    return guesses
+            if len(kept) < count and all(unexplained(x, other).var(axis=0).sum() > 0.1 for other in kept):
+                kept.append(x)
+        return kept
+
+    measured = np.concatenate([curve.values for curve in record.curves])
+    guesses = [(measured, False)]
+    for _ in range(states - measured.shape[1]):
+        longer = [(new, had or slope) for x, had in guesses for new, slope in _extensions(record, x, degree)]
+        longer = sorted(longer, key=lambda guess: unexplained_slope(guess[0]))
+        kinds = [[(x, kind) for x in distinct([x for x, own in longer if own == kind])] for kind in (True, False)]
+        turns = [guess for pair in itertools.zip_longest(*kinds) for guess in pair if guess]
+        guesses = turns[:count] or [(np.pad(guesses[0][0], [(0, 0), (0, 1)]), False)]
+    return [x for x, _ in guesses]
 
 
 def noise_weights(record: FieldRecord) -> Floats:
@@ -81,8 +90,8 @@ def noise_weights(record: FieldRecord) -> Floats:
     return np.exp(np.log(noise).mean()) / noise
 
 
-def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats, spread: float) -> TermFit:
-    """Every term, regressed on the slopes of the guess `x`. `spread` is the prior variance of a coefficient."""
+def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats) -> TermFit:
+    """Every term, regressed on the slopes of the guess `x`."""
     library, count = field.library, len(field.library.products)
     field = dataclasses.replace(field, feature_sizes=np.ones(len(library.features)))
     terms = library.multiply(np.hstack([x, record.knot_inputs]))
@@ -95,7 +104,7 @@ def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats, 
     problem, size = record.problem(field), len(field.theta)
     problem.misfit = Misfit(noise_weights(record))
     point = Point(field.theta, record.nodes(_curves(record, x), problem.stride))
-    return TermFit(record, problem, gauge, point, np.ones(size, bool), np.full(size, spread))
+    return TermFit(record, problem, gauge, point, np.ones(size, bool), np.full(size, _SPREAD))
 
 
 def feature_sizes(features: Sequence[str], values: Floats) -> Floats:
