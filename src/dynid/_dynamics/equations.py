@@ -202,7 +202,8 @@ class EquationField(Dynamics):
 
 def of_run(rows: Array, run: Array, library: ModuleType) -> Array:
     """The row of one experiment. One that was not fitted, number -1, gets the mean of the rows."""
-    if len(rows) == 1:
+    # XLA aborts the process if a fused loop holds a sum over empty rows.
+    if len(rows) == 1 or not rows.size:
         return rows[0]
     shares = library.where(run[..., None] < 0, 1 / len(rows), 1.0 * (run[..., None] == np.arange(len(rows))))
     return (shares[..., None] * rows).sum(axis=-2)
