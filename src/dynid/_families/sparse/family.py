@@ -43,6 +43,7 @@ _MAX_HIDDEN = 3
 _AUTOMATIC = {1: MAX_COEFFICIENTS, 2: MAX_COEFFICIENTS, 3: 140}
 """The degrees that are tried unasked, each up to this many coefficients."""
 _AUTOMATIC_WITH_HIDDEN = 110
+_TRIES = 200
 _SEARCH_ROWS, _FINAL_ROWS = 1200, 8000
 
 
@@ -132,12 +133,20 @@ class SparseODE(Family):
         sizes, whole = self._sizes(task), FieldRecord.of(task)
         record = _sampled(task, whole, _SEARCH_ROWS * whole.oversampling).thinned()
         explorer, form = Explorer(task.random()), functools.partial(self._form, task)
-        SizeSearch(record, sizes, form, explorer, lambda what: task.report(f"{self.name}: {what}")).run()
+        errors = functools.partial(self._forecast_errors, task)
+        SizeSearch(record, sizes, form, explorer, errors, lambda what: task.report(f"{self.name}: {what}")).run()
         task.report(f"{self.name}: all rows")
         leaders = explorer.descent.leaders(within=15.0, count=FINALISTS)
         if not leaders or not (finalists := ranked(leaders, _sampled(task, whole, _FINAL_ROWS), task.random(1))):
             raise ComputationError("The equations overflowed from every start. Check the features and the times.")
         return self._packed(task, whole, finalists)
+
+    def _forecast_errors(self, task: Task, fits: Sequence[TermFit]) -> list[float]:
+        models = (Model(self.name, {}, task.columns, f.field, f.record.stage, f.noise, f.point.states[:1]) for f in fits)
+        candidates = [Fit(model, 0) for model in models]
+        # Without inputs to keep it on course, a free run drifts out of phase under any process noise.
+        horizon = task.judge.horizon_for(candidates) if task.columns.inputs else task.judge.horizon
+        return [task.judge.error(candidate, horizon) for candidate in candidates]
 
     def _packed(self, task: Task, whole: FieldRecord, finalists: Sequence[TermFit]) -> Fit:
         best = finalists[0]
@@ -148,7 +157,9 @@ class SparseODE(Family):
         terms = best.active.reshape(best.gauge.states, -1)[wording.places].any(axis=0)
         degree = self.degree or int(best.gauge.library.powers[terms].sum(axis=1).max(initial=1))
         settings = {"states": len(wording.places), "degree": degree, "terms": len(wording.terms)}
-        fit = packed(task, polished(start), self.name, settings)
+        found = polished(start)
+        # The search has shown that a few steps cross a row, so the profiles' wild trials need not take thousands.
+        fit = packed(task, found.integrating(found.field.integration[1], _TRIES), self.name, settings)
         lines = wording.lines(parameter_values(fit.model))
         formulas = {wording.lines(): dataclasses.replace(wording.formulas(0.0), lines=lines, text=fit.model.equations)}
         for rival, source in zip(rivals, finalists[1:], strict=True):

@@ -14,7 +14,7 @@ from dynid._families.sparse.thinning import Explorer
 FINALISTS = 16
 _ALIKE = 0.3
 """A sum of squared differences, in noise variances, that is far below what the data could show."""
-_STIFFNESSES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, RIGID)
+_STIFFNESSES = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, RIGID)
 _MAX_HALVINGS = 3
 _GAUGES = 6
 
@@ -22,7 +22,7 @@ _GAUGES = 6
 def ranked(leaders: Sequence[TermFit], record: FieldRecord, random: np.random.Generator) -> list[TermFit]:
     """The best equations on `record`, followed by their rivals. `leaders` are in order of their loss so far."""
     best = leaders[0] if leaders[0].record is record else leaders[0].moved(record)
-    best = _likeliest(_resolved(best))
+    best = likeliest(_resolved(best))
     descent = Descent[TermFit]()
     if (best := descent.descend(best)).gauge.loose and best.record.steps <= 2 * leaders[0].record.steps:
         # Equivalent forms in other gauges are rivals that no single swap leads to.
@@ -56,7 +56,7 @@ def _stiffened(fit: TermFit, stiffness: float) -> TermFit:
     return fit
 
 
-def _likeliest(fit: TermFit) -> TermFit:
+def likeliest(fit: TermFit) -> TermFit:
     """The fit at the highest stiffness that is about as likely as any."""
     fits = [fit]
     for side in ([w for w in _STIFFNESSES if w > fit.stiffness], [w for w in _STIFFNESSES[::-1] if w < fit.stiffness]):

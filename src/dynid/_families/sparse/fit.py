@@ -110,11 +110,15 @@ class TermFit:
         """The states along `record`: this fit's own if it has the same rows, and otherwise the smoother's."""
         if record.experiments is self.record.experiments:
             return self.paths
-        deviation, field = math.sqrt(self.variance), self.field
-        process = np.full(field.states, deviation / min(self.stiffness, 10.0))
-        noise = Noise.independent(process, deviation / np.asarray(self.problem.misfit.weights), self.point.states)
         steps = zip(record.times, record.tracks, strict=True)
-        return [Curves(time, np.nan_to_num(smooth(field, noise, track).states)) for time, track in steps]
+        return [Curves(time, np.nan_to_num(smooth(self.field, self.noise, track).states)) for time, track in steps]
+
+    @property
+    def noise(self) -> Noise:
+        """For the filter, with enough process noise to keep it on rows that the fit has not seen."""
+        deviation = math.sqrt(self.variance)
+        process = np.full(self.gauge.states, deviation / min(self.stiffness, 10.0))
+        return Noise.independent(process, deviation / np.asarray(self.problem.misfit.weights), self.point.states)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

@@ -10,6 +10,7 @@ from dynid._dynamics.terms import TermField
 from dynid._families.field_fit import CLEAR_EVIDENCE
 from dynid._families.field_record import FieldRecord
 from dynid._families.sparse.descent import NEAR
+from dynid._families.sparse.finalists import likeliest
 from dynid._families.sparse.fit import TermFit
 from dynid._families.sparse.gauge import Gauge
 from dynid._families.sparse.starts import dense_start, state_guesses
@@ -18,13 +19,16 @@ from dynid._types import Floats
 
 RUNGS = (1.0, 3.0, 10.0, 30.0)
 """Stiffnesses. Terms are sought at the last, where a trajectory is nearly a free run and still easy to move."""
-_STARTS = 10
+_STARTS, _EFFORT = 10, 300
+"""The most starts of one size, and about how many coefficients they may have between them."""
 _PRIORS = (0.2, 0.03)
 """Sizes of the prior on a dense field's products. The same starts lead to other optima under the second."""
 _LONG = 0.4
 """Equations with this share of all terms are what a poor optimum looks like, however often it is reached."""
 _CHALLENGES = 3
-_FALLBACKS = 3
+_FALLBACKS = 2
+_MARGIN = 0.85
+"""Each further state must lower the forecast error by this factor."""
 LOG = lambda *a: None
 
 
@@ -68,20 +72,20 @@ class SizeSearch:
     sizes: Mapping[int, Sequence[int]]
     form: Callable[[int, int], tuple[TermField, Gauge]]
     explorer: Explorer
+    forecast_errors: Callable[[list[TermFit]], list[float]]
     report: Callable[[str], None]
     _waiting: list[TermFit] = field(default_factory=list)
+    _tuned: dict[TermFit, TermFit] = field(default_factory=dict)
 
     def run(self) -> None:
-        least, failures = math.inf, 0
-        for states, degrees in self.sizes.items():
+        for tried, (states, degrees) in enumerate(self.sizes.items()):
+            # One more state often fails to help where two more do, so only a third must be earned.
+            if self._solved() or (tried > 2 and self._best_forecaster() < states - 1):
+                break
             for degree in degrees:
                 self._try_size(states, degree)
-            promise = min(map(_promise, self._waiting), default=math.inf)
-            least, failures = (promise, 0) if promise < least - CLEAR_EVIDENCE else (least, failures + 1)
-            if self._solved() or failures == 2:
-                break
-        if not self._solved():
-            self._fall_back()
+        if not self._solved() and self._waiting:
+            self._fall_back(self._best_forecaster())
         self._shrink()
 
     def _solved(self) -> TermFit | None:
@@ -94,10 +98,12 @@ class SizeSearch:
             # A higher degree may still say the same in fewer terms.
             self._thin(self._dense(states, degree, [self._states_of(solved)]))
             return
-        guesses = state_guesses(self.record, states, degree, _STARTS)[: 2 if degree == 1 else None]
+        coefficients = states * len(self.form(states, degree)[1].library)
+        count = int(np.clip(_EFFORT // coefficients, _STARTS // 2, _STARTS))
+        guesses = state_guesses(self.record, states, degree, count)[: 3 if degree == 1 else None]
         for size in _PRIORS:
             settled = self._thin(self._ready(self._dense(states, degree, guesses, size)))
-            if settled or len(guesses) <= 2 or not self._solved():
+            if settled or len(guesses) <= 3 or not self._solved():
                 break
 
     def _ready(self, fields: Iterable[TermFit]) -> Iterator[TermFit]:
@@ -108,13 +114,27 @@ class SizeSearch:
             else:
                 self._waiting.append(dense)
 
-    def _fall_back(self) -> None:
-        """Thin out the best few fields of each of the most promising sizes."""
-        by_size: dict[Gauge, list[TermFit]] = {}
-        for dense in sorted(self._waiting, key=_promise):
-            by_size.setdefault(dense.gauge, []).append(dense)
-        for fields in list(by_size.values())[:_FALLBACKS]:
-            self._thin(dense for dense in fields[:_FALLBACKS] if dense.deviance < fields[0].deviance + NEAR)
+    def _best_forecaster(self) -> int:
+        """The fewest states that forecast about as well as any.
+
+        The likelihood cannot choose here: it would add states just to give the process noise a colour.
+        """
+        leaders = {dense.gauge.states: dense for dense in sorted(self._waiting, key=_promise, reverse=True)}
+        if len(leaders) < 2:
+            return next(iter(leaders), 0)
+        for dense in leaders.values():
+            if dense not in self._tuned:
+                self._tuned[dense] = likeliest(dense)
+        errors = dict(zip(leaders, self.forecast_errors([self._tuned[dense] for dense in leaders.values()]), strict=True))
+        LOG("errors", errors)
+        return min(errors, key=lambda states: (errors[states] / _MARGIN**states, states))
+
+    def _fall_back(self, states: int) -> None:
+        """Thin out the best field of each degree, and others as good."""
+        ranked = sorted((dense for dense in self._waiting if dense.gauge.states == states), key=_promise)
+        firsts = {dense.gauge: dense for dense in reversed(ranked)}
+        close = [dense for dense in ranked[:_FALLBACKS] if _promise(dense) < _promise(ranked[0]) + NEAR]
+        self._thin(map(likeliest, dict.fromkeys([*firsts.values(), *close])))
 
     def _shrink(self) -> None:
         """Try the best equations' own states with one left out, since a smaller size may have lacked a good start."""
