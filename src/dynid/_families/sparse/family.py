@@ -23,7 +23,7 @@ from dynid._families.sizes import check_size
 from dynid._families.sparse.finalists import FINALISTS, ranked
 from dynid._families.sparse.fit import TermFit
 from dynid._families.sparse.gauge import Gauge
-from dynid._families.sparse.polishing import candidate_along, packed, polished
+from dynid._families.sparse.polishing import Lead, packed
 from dynid._families.sparse.reduction import libraries_for, reduced
 from dynid._families.sparse.sizes import SizeSearch
 from dynid._families.sparse.thinning import Explorer
@@ -153,11 +153,11 @@ class SparseODE(Family):
         wording, *rivals = (Wording.of(fit, task.columns, self._hidden(task, fit.gauge.states)) for fit in finalists)
         along = zip(best.paths_on(whole), whole.times, whole.tracks, strict=True)
         x = np.concatenate([path.at(time[track.rows]) for path, time, track in along])
-        start = candidate_along(task, wording.text, wording.units.restore(x[:, wording.places]))
+        lead = Lead(wording.units.restore(x[:, wording.places]), best.deviations, best.stiffness, whole.time_scale)
         terms = best.active.reshape(best.gauge.states, -1)[wording.places].any(axis=0)
         degree = self.degree or int(best.gauge.library.powers[terms].sum(axis=1).max(initial=1))
         settings = {"states": len(wording.places), "degree": degree, "terms": len(wording.terms)}
-        found = polished(start)
+        found = lead.polished(lead.candidate(task, wording.text))
         # The search has shown that a few steps cross a row, so the profiles' wild trials need not take thousands.
         fit = packed(task, found.integrating(found.field.integration[1], _TRIES), self.name, settings)
         lines = wording.lines(parameter_values(fit.model))

@@ -114,11 +114,15 @@ class TermFit:
         return [Curves(time, np.nan_to_num(smooth(self.field, self.noise, track).states)) for time, track in steps]
 
     @property
+    def deviations(self) -> Floats:
+        """The standardised noise of each output."""
+        return math.sqrt(self.variance) / np.asarray(self.problem.misfit.weights)
+
+    @property
     def noise(self) -> Noise:
         """For the filter, with enough process noise to keep it on rows that the fit has not seen."""
-        deviation = math.sqrt(self.variance)
-        process = np.full(self.gauge.states, deviation / min(self.stiffness, 10.0))
-        return Noise.independent(process, deviation / np.asarray(self.problem.misfit.weights), self.point.states)
+        process = np.full(self.gauge.states, math.sqrt(self.variance) / min(self.stiffness, 10.0))
+        return Noise.independent(process, self.deviations, self.point.states)
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)

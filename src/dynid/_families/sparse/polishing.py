@@ -1,6 +1,9 @@
 """Handing discovered equations to the fitting of `Equations`, from an optimum that is already known."""
 
+import dataclasses
+import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,44 +12,72 @@ from dynid._dynamics.guided import GuidedField
 from dynid._errors import ComputationError
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws
-from dynid._families.equations.finishing import annealed, settled
+from dynid._families.equations.finishing import settled
 from dynid._families.equations.packing import fitted_problem, model_parts
 from dynid._families.equations.record import EquationRecord
 from dynid._families.equations.search import EXACT
 from dynid._families.equations.weighting import Weighting
 from dynid._families.family import Task
+from dynid._families.field_fit import RIGID
 from dynid._families.judge import Fit
 from dynid._model.model import Model
 from dynid._types import Floats
 
-
-def candidate_along(task: Task, text: str, states: Floats, **blocks: Floats) -> Candidate:
-    """The guesses of `text`, or these `blocks`, as a trajectory through `states` [row, state] in the user's units."""
-    record = EquationRecord.of(task)
-    field = GuidedField.of(text, task.columns.inputs, task.columns.outputs, record.stage)
-    draws, system = Draws(record, field), field.system
-    first, spread = draws.draw(0, np.random.default_rng(0)), states.std(axis=0)
-    hidden = np.array([at is None for at in system.shown]) & (spread > 0)
-    units = np.where(hidden, [states.mean(axis=0), spread], first.field.state_units)
-    starts = states[record.firsts][:, [system.states.index(name) for name in system.free_starts]]
-    field = first.field.replace(state_units=units).with_blocks(starts=starts, **blocks)
-    fit = first.replace(field=field, limits=draws.limits(field))
-    nodes = [part[:: fit.stride] for part in np.split(field.units.standardise(states), record.firsts[1:])]
-    return fit.replace(nodes=np.concatenate(nodes), stiffness=1.0)
+_FOLLOWS = 0.35
+"""A free run follows a record if its error, in spreads, is below this."""
 
 
-def polished(start: Candidate, equal: bool = False) -> Candidate:
-    """The optimum next to a `candidate_along`: one free run if that follows the record, and otherwise a trajectory."""
-    weighting = Weighting.stated(start.field.system, start.record, equal)
-    tolerable = 1.2 * start.error + EXACT
-    if start.as_run().error < 0.3 and (run := settled(start.as_run(), weighting)).error < tolerable:
-        return run
-    along = annealed(start, weighting, None)
-    if along.cost == np.inf:
-        raise ComputationError(
-            "The equations that were found overflow on the whole record. Lower the degree, or check the features."
-        )
-    return settled(along.as_run(), weighting) if along.as_run().error < 1.2 * along.error + EXACT else along
+@dataclass(frozen=True, eq=False)
+class Lead:
+    """What an earlier fit has found out about a record.
+
+    Attributes
+    ----------
+    states
+        [row, state] in the user's units, with the experiments end to end.
+    deviations
+        The standardised noise of each output.
+    stiffness
+        The measurement noise over the process noise, across `time_scale` of the user's time.
+    """
+
+    states: Floats
+    deviations: Floats
+    stiffness: float
+    time_scale: float
+
+    def candidate(self, task: Task, text: str, *, equal: bool = False, **blocks: Floats) -> Candidate:
+        """The guesses of `text`, or these `blocks`, as a trajectory through the states."""
+        record, states = EquationRecord.of(task), self.states
+        field = GuidedField.of(text, task.columns.inputs, task.columns.outputs, record.stage)
+        draws, system = Draws(record, field), field.system
+        first, spread = draws.draw(0, np.random.default_rng(0)), states.std(axis=0)
+        hidden = np.array([at is None for at in system.shown]) & (spread > 0)
+        units = np.where(hidden, [states.mean(axis=0), spread], first.field.state_units)
+        starts = states[record.firsts][:, [system.states.index(name) for name in system.free_starts]]
+        field = first.field.replace(state_units=units).with_blocks(starts=starts, **blocks)
+        weighting = Weighting.stated(system, record, equal)
+        deviations = np.where(np.equal(weighting.kinds, "estimated"), self.deviations, weighting.deviations)
+        weighting = dataclasses.replace(weighting, deviations=deviations)
+        fit = first.replace(field=field, limits=draws.limits(field), weighting=weighting, variance=weighting.unit**2)
+        nodes = [part[:: fit.stride] for part in np.split(field.units.standardise(states), record.firsts[1:])]
+        stiffness = min(self.stiffness, RIGID) * math.sqrt(self.time_scale / field.integration[0])
+        return fit.replace(nodes=np.concatenate(nodes), stiffness=stiffness)
+
+    def polished(self, start: Candidate) -> Candidate:
+        """The optimum next to a `candidate`: one free run if that follows the record, and otherwise a trajectory."""
+        along = start
+        for _ in range(2):
+            # Where the equations leave no room for process noise, a free run must do as well as the trajectory.
+            tolerable = max(1.2 * along.error + EXACT, _FOLLOWS * (self.stiffness < RIGID))
+            if along.as_run().error < 2 * _FOLLOWS and (run := settled(along.as_run())).error < tolerable:
+                return run
+            along = settled(start, iterations=20) if along is start else along
+        if along.cost == math.inf:
+            raise ComputationError(
+                "The equations that were found overflow on the whole record. Lower the degree, or check the features."
+            )
+        return along
 
 
 def packed(task: Task, best: Candidate, family: str, settings: Mapping[str, Any]) -> Fit:

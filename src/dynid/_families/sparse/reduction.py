@@ -17,7 +17,7 @@ from dynid._families.judge import Fit
 from dynid._families.sparse.descent import Descent
 from dynid._families.sparse.fit import RESOLUTION
 from dynid._families.sparse.formulas import Formulas, Term, as_factor, coefficient_names, guesses, written_sum
-from dynid._families.sparse.polishing import candidate_along, packed, polished
+from dynid._families.sparse.polishing import Lead, packed
 from dynid._families.sparse.quadratic import Quadratic, eliminate_states, term_prices
 from dynid._families.sparse.starts import feature_sizes
 from dynid._language.document import parse
@@ -199,17 +199,17 @@ def _candidates(learned: Fit, task: Task, libraries: Sequence[Library]) -> tuple
     return _Slots(text, unknowns, terms), np.concatenate(values), np.concatenate(units)
 
 
-def _dense_choice(learned: Fit, task: Task, libraries: Sequence[Library], equal: bool) -> tuple[_Slots, _Choice]:
+def _dense_choice(learned: Fit, task: Task, libraries: Sequence[Library], lead: Lead, equal: bool) -> tuple[_Slots, _Choice]:
     assert learned.problem is not None
     slots, values, units = _candidates(learned, task, libraries)
     names, separate = [str(term.name) for term in slots.every], learned.problem.field.blocks["separate"]
     text = with_guesses(slots.filled({}), dict(zip(names, values, strict=True)))
-    start = candidate_along(task, text, learned.problem.best.states, separate=separate)
+    start = lead.candidate(task, text, equal=equal, separate=separate)
     places = np.array([start.field.system.shared.index(name) for name in names])
     assert start.limits.logarithmic is not None and start.limits.scale is not None
     logarithmic, scale = start.limits.logarithmic.copy(), np.array(start.limits.scale)
     logarithmic[places], scale[places] = False, units
-    fit = polished(start.replace(limits=dataclasses.replace(start.limits, logarithmic=logarithmic, scale=scale)), equal)
+    fit = lead.polished(start.replace(limits=dataclasses.replace(start.limits, logarithmic=logarithmic, scale=scale)))
     # Correlated errors say less, and would otherwise buy a term for each of their wiggles.
     count = fit.record.counts.sum() / (fit.correlation_time if fit.error > RESOLUTION else 1.0)
     prices = np.concatenate([term_prices(library, 1, count) for library in libraries])
@@ -218,18 +218,21 @@ def _dense_choice(learned: Fit, task: Task, libraries: Sequence[Library], equal:
 
 def reduced(learned: Fit, task: Task, libraries: Sequence[Library], family: str) -> Fit:
     """The equations of `learned`, refitted with the best few terms of a library in place of each unknown one."""
-    equal = learned.model.settings.get("weights") == "equal"
-    slots, dense = _dense_choice(learned, task, libraries, equal)
+    model, equal = learned.model, learned.model.settings.get("weights") == "equal"
+    assert learned.problem is not None and model.stage.time_scale is not None
+    deviations, stiffness = np.linalg.norm(model.noise.measurement, axis=1), model.settings.get("stiffness", math.inf)
+    lead = Lead(learned.problem.best.states, deviations, stiffness, model.stage.time_scale)
+    slots, dense = _dense_choice(learned, task, libraries, lead, equal)
     descent = Descent[_Choice]()
     descent.descend(dense)
     # Nearly dependent terms can mislead the way down, so the way up is taken as well.
     descent.descend(dense.with_terms(dense.quadratic.built_up()))
     best, *rivals = descent.leaders()
     chosen, field = slots.chosen(best), best.fit.field
-    states = field.units.restore(best.fit.run[0])
-    start = candidate_along(task, chosen.filled(best.others), states, separate=field.blocks["separate"])
+    lead = dataclasses.replace(lead, states=field.units.restore(best.fit.run[0]))
+    start = lead.candidate(task, chosen.filled(best.others), equal=equal, separate=field.blocks["separate"])
     settings = {"terms": len(chosen.every)} | ({"weights": "equal"} if equal else {})
-    fit = packed(task, polished(start, equal), family, settings)
+    fit = packed(task, lead.polished(start), family, settings)
     first = dataclasses.replace(chosen.formulas(parameter_values(fit.model), 0.0), text=fit.model.equations)
     others = (slots.chosen(rival).formulas(rival.others, rival.loss - best.loss) for rival in rivals)
     return dataclasses.replace(fit, formulas=(first, *others))

@@ -85,9 +85,11 @@ def noise_weights(record: FieldRecord) -> Floats:
     """Weights that even out the outputs' noise, as the smoother sees it. Their geometric mean is one."""
     parts = zip(record.curves, record.times, record.tracks, strict=True)
     errors = np.concatenate([track.outputs - curve.at(time) for curve, time, track in parts])
-    noise = np.sqrt(np.nansum(errors**2, axis=0) / np.maximum((~np.isnan(errors)).sum(axis=0), 1))
-    noise = np.maximum(noise, max(noise.max() / 10, 1e-3))
-    return np.exp(np.log(noise).mean()) / noise
+    counts = np.maximum((~np.isnan(errors)).sum(axis=0), 1)
+    noise = np.sqrt(np.nansum(errors**2, axis=0) / counts)
+    logarithms = np.log(np.maximum(noise, max(noise.max() / 10, 1e-3)))
+    # On few rows the smoother cannot tell noise from signal, so its estimates are drawn together.
+    return np.exp((logarithms.mean() - logarithms) * counts.min() / (counts.min() + 50))
 
 
 def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats) -> TermFit:
