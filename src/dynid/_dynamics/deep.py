@@ -3,14 +3,14 @@
 import dataclasses
 import hashlib
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from dynid._data.data import Experiment
+from dynid._dynamics.activations import ACTIVATIONS
 from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import Array, Layout, apply, form
 from dynid._dynamics.stage import measured_rows
@@ -20,20 +20,12 @@ Layers = list[tuple[Array, Array]]
 """Each layer's weights [results, arguments] and bias."""
 
 
-@jax.custom_jvp
-def _tanh(z: Array) -> Array:
-    return jnp.tanh(z)
-
-
-# JAX's own rule keeps one more array for each layer, which costs a twentieth of an epoch.
-_tanh.defjvps(lambda tangent, value, _: tangent * (1 - value * value))
-
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "tanh": _tanh,
-    "sin": jnp.sin,
-    "swish": jax.nn.swish,
-    "gelu": jax.nn.gelu,
-}
+def glorot(sizes: Sequence[int], random: np.random.Generator) -> Layers:
+    """Keras's first weights: uniform, with zero biases."""
+    return [
+        (random.uniform(-1, 1, (results, arguments)) * np.sqrt(6 / (arguments + results)), np.zeros(results))
+        for arguments, results in itertools.pairwise(sizes)
+    ]
 
 
 def flattened(layers: Layers) -> Floats:
@@ -103,6 +95,8 @@ class StateNetwork:
     ----------
     origins, spans
         For each experiment the time that the network calls zero, and its first and last time.
+    first_measured
+        The time of each one's first measurement, by which a record with another clock is lined up with it.
     digests
         Tell those experiments from others.
     serves
@@ -115,6 +109,7 @@ class StateNetwork:
     digests: tuple[str, ...]
     origins: Floats
     spans: Floats
+    first_measured: Floats
     weights: Floats
     serves: bool = True
 
@@ -138,15 +133,21 @@ class StateNetwork:
         if not self.serves or (found := digest(experiment)) not in self.digests:
             return None
         index = self.digests.index(found)
-        first, last = self.spans[index]
-        slack = 1e-9 * (last - first)
-        inside = first - slack <= experiment.time[0] and experiment.time[-1] <= last + slack
-        return self.at(index, experiment.time) if inside else None
+        (first, last), time = (
+            self.spans[index],
+            experiment.time - first_measured(experiment) + self.first_measured[index],
+        )
+        slack = 1e-6 * (last - first)
+        return self.at(index, time) if first - slack <= time[0] and time[-1] <= last + slack else None
 
 
 @jax.jit(static_argnums=1)
 def _rows(layers: Layers, activation: str, z: Array) -> Array:
     return jax.lax.map(lambda row: perceptron(layers, activation, row), z, batch_size=256)
+
+
+def first_measured(experiment: Experiment) -> float:
+    return float(experiment.time[measured_rows(experiment.outputs)[0]])
 
 
 def digest(experiment: Experiment) -> str:
