@@ -191,14 +191,14 @@ class SparseODE(Family):
         least = count or len(columns.outputs)
         for feature in self.features:
             expression.check(feature, columns.outputs + self._hidden(task, least) + columns.inputs)
-        task.require(2 * least + 2, f"a sparse ODE of {least} states")
         sizes = {n: self._degrees(task, n, n == least) for n in range(least, (count or least + _MAX_HIDDEN) + 1)}
+        terms = len(Library(least + len(columns.inputs), self.degree or 1, tuple(self.features)))
         if not sizes[least]:
-            terms = len(Library(least + len(columns.inputs), self.degree or 1, tuple(self.features)))
             raise InputError(
                 f"{least} states with {terms:,} candidate terms each make {least * terms:,} coefficients, and the "
                 f"limit is {MAX_COEFFICIENTS}. Lower the degree, or use fewer signals or features."
             )
+        task.require(least * (terms + 1), f"a sparse ODE of {least} states with all {terms} candidate terms")
         return {n: degrees for n, degrees in sizes.items() if degrees and n <= MAX_STATES}
 
     def _degrees(self, task: Task, states: int, required: bool) -> list[int]:

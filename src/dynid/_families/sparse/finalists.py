@@ -24,7 +24,8 @@ def ranked(leaders: Sequence[TermFit], record: FieldRecord, random: np.random.Ge
     best = leaders[0] if leaders[0].record is record else leaders[0].moved(record)
     best = likeliest(_resolved(best))
     descent = Descent[TermFit]()
-    if (best := descent.descend(best)).gauge.loose and best.record.steps <= 2 * leaders[0].record.steps:
+    best = descent.descend(best)
+    if best.gauge.loose and best.stiffness >= RIGID and best.record.steps <= 4 * leaders[0].record.steps:
         # Equivalent forms in other gauges are rivals that no single swap leads to.
         Explorer(random, descent).explore(best, _GAUGES)
     for leader in leaders[1:]:

@@ -220,7 +220,10 @@ class TermFit:
     @functools.cached_property
     def loss(self) -> float:
         """The deviance and the price of the terms. The lowest wins."""
-        return self.deviance + float(self.prices @ self.active)
+        count, fitted = self.problem.measurements, self.active.sum() + self.point.states[self.problem.firsts].size
+        # Hurvich and Tsai's correction keeps many terms from passing through few points.
+        crowding = 2 * fitted * (fitted + 1) / max(count - fitted - 1, 1)
+        return self.deviance + float(self.prices @ self.active + crowding)
 
     @functools.cached_property
     def quadratic(self) -> Quadratic:

@@ -70,7 +70,8 @@ class Lead:
         for _ in range(2):
             # Where the equations leave no room for process noise, a free run must do as well as the trajectory.
             tolerable = max(1.2 * along.error + EXACT, _FOLLOWS * (self.stiffness < RIGID))
-            if along.as_run().error < 2 * _FOLLOWS and (run := settled(along.as_run())).error < tolerable:
+            hopeful = along.as_run().error < 2 * _FOLLOWS and not along.sensitive
+            if hopeful and (run := settled(along.as_run())).error < tolerable:
                 return run
             along = settled(start, iterations=20) if along is start else along
         if along.cost == math.inf:
@@ -82,7 +83,7 @@ class Lead:
 
 def packed(task: Task, best: Candidate, family: str, settings: Mapping[str, Any]) -> Fit:
     problem, notes = fitted_problem(best, [])
-    along = {} if best.nodes is None else {"stiffness": best.stiffness}
+    along = {} if best.nodes is None else {"stiffness": float(f"{best.stiffness:.3g}")}
     model = Model(family, {**settings, **along}, task.columns, **model_parts(best))
     size = round(best.fitted)
     return Fit(model, size, best.status, best.iterations, misfit=best.error, notes=tuple(notes), problem=problem)
