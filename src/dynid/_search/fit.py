@@ -117,6 +117,7 @@ def fit(
         notes,
         found.parameters,
         found.correlations,
+        final.formulas,
     )
 
 
