@@ -179,6 +179,19 @@ def test_an_interrupted_fit_keeps_its_work_and_can_go_on(stop):
     assert total[300] < 2 * total[:300].min()
 
 
+def test_a_ctrl_c_after_the_last_epoch_loses_nothing(monkeypatch):
+    judged = dynid._search.fit.verdict
+    monkeypatch.setattr(
+        dynid._search.fit, "verdict", lambda *given: signal.raise_signal(signal.SIGINT) or judged(*given)
+    )
+    assert fitted().iterations == 200
+
+
+def test_it_cannot_be_chosen_among_others():
+    with pytest.raises(dynid.InputError, match="Fit it alone"):
+        dynid.fit(DATA, ["neural-ode", "hidden-physics"])
+
+
 def test_the_epoch_of_lowest_loss_is_kept():
     model = fitted(epochs=(300, 5), learning_rate=(1e-2, 1.0)).model
     total, misfit = model.history["total"], np.mean((model.estimate_states(DATA)["x1"] - DATA["x1"]) ** 2)
@@ -245,6 +258,7 @@ def test_the_command_line_fits_polishes_and_reproduces(tmp_path, monkeypatch, ca
     first = call(f"fit b.csv -y x1 -y x2 --model hidden-physics {options} --save m --json")
     assert (first["iterations"], first["states"]["x2"]) == (600, "arbitrary")
     assert call("fit b.csv -y x1 --start m --epochs 0 --polish --json")["score"]["relative"] < 1e-3
+    assert "Add --model hidden-physics" in call("fit b.csv -y x1 --points 10", 2)
     assert "no case 'duffing'" in call("reproduce duffing", 2)
     blog, paper = call("reproduce oscillator type-b:x2 --epochs 600 --out found --json")["cases"]
     assert blog["arx"]["free_run"] < 1e-8 < 3 < blog["arx"]["out_of_step"] < 25

@@ -87,3 +87,18 @@ def test_the_one_state_of_a_linear_black_box_is_known_up_to_scale():
     u = np.random.default_rng(0).normal(size=100)
     data = dynid.Data({"y": np.convolve(u, [0, *0.5 ** np.arange(40)])[:100]}, {"u": u})
     assert dynid.fit(data, dynid.StateSpace(states=1, delays=1)).states == {"hidden1": "up-to-scale"}
+
+
+def test_discovered_states_are_known_only_as_far_as_the_rival_equations_agree():
+    def found(data):
+        return dynid.fit(data, dynid.SparseODE(states=2, degree=1)).states["hidden1"]
+
+    # With damping, x' = v and x' = v - c*x both lead to three terms.
+    swinging, damped = (sampled(lambda x, v, c=c: [v, -x - c * v], [1, 0], 12, {"x": 0}) for c in (0, 0.6))
+    assert (found(swinging), found(damped)) == ("up-to-scale", "arbitrary")
+
+
+def test_given_equations_need_rows_to_spare_for_a_good_verdict():
+    data = sampled(lambda x: [-0.8 * x], [2], 5, {"x": 0})
+    few = dynid.Data({"x": data["x"][::16]}, time=data.time[::16])
+    assert [fitted(record, "x' = -k*x").verdict for record in (data, few)] == ["good", "weak"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -11,9 +12,11 @@ from dynid._assessment.combinations import combinations
 from dynid._assessment.doubts import Doubts, close_rivals
 from dynid._assessment.intervals import Covariance, Parameter, estimate
 from dynid._families.fitted import FittedProblem, Optimum
+from dynid._families.judge import Fit
 from dynid._language.syntax import Call, Name, Node, names_in
 from dynid._language.system import System
 from dynid._model.model import Model
+from dynid._types import Floats
 
 StateVerdict = Literal["measured", "determined", "up-to-scale", "arbitrary"]
 ParameterVerdict = Literal["identifiable", "weak", "ambiguous", "in-combination", "unidentifiable"]
@@ -23,7 +26,7 @@ _DOUBT = 0.2
 _SENSOR_NOISE = 0.02
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Knowledge:
     """The members of a `Result` that say what can be known. They are described there."""
 
@@ -36,16 +39,17 @@ class Knowledge:
     findings: tuple[str, ...] = ()
 
 
-def knowledge(model: Model, fitted: FittedProblem | None) -> Knowledge:
-    if fitted is None:
-        return Knowledge(_free_form_states(model))
+def knowledge(fit: Fit) -> Knowledge:
+    if (fitted := fit.problem) is None:
+        return Knowledge(states=_free_form_states(fit.model))
     covariance, system, theta = Covariance.of(fitted), fitted.field.system, fitted.point.theta
     loose = [
         name for name, at in fitted.positions.items() if not covariance.determines(1.0 * (np.arange(len(theta)) == at))
     ]
     found = combinations(fitted, covariance, loose)
-    derived = {one.text: one.value for one in found if one.value}
-    parameters, correlations = estimate(dataclasses.replace(fitted, derived=fitted.derived | derived))
+    fitted = _deriving(fitted, {one.text: one.value for one in found if one.value})
+    estimates = estimate(fitted)
+    parameters = estimates.parameters
     rivals, combined = close_rivals(fitted), {name for one in found for name in one.names}
     verdicts = {name: _parameter_verdict(name, value, name in combined, rivals) for name, value in parameters.items()}
     seen = (~np.isnan(fitted.run.measured)).any(axis=0)
@@ -56,8 +60,29 @@ def knowledge(model: Model, fitted: FittedProblem | None) -> Knowledge:
         doubts = Doubts.of(fitted, covariance)
         states |= {system.states[state]: _state_verdict(doubts, system, state) for state in hidden}
         sensor = _best_sensor(doubts, hidden, states, [verdicts[name] for name in fitted.positions])
-    known = Knowledge(states, parameters, correlations, verdicts, tuple(one.text for one in found), sensor)
+    if chosen := [name for name in fit.coordinates if states[name] != "arbitrary"]:
+        states |= {name: fit.coordinates[name] for name in chosen}
+        sensor = sensor or min(chosen, key=lambda name: states[name] != "arbitrary")
+    known = Knowledge(
+        states=states,
+        parameters=parameters,
+        correlations=estimates.correlations,
+        identifiability=verdicts,
+        combinations=tuple(one.text for one in found),
+        sensor=sensor,
+    )
     return dataclasses.replace(known, findings=_findings(known, rivals))
+
+
+def _deriving(fitted: FittedProblem, functions: dict[str, Callable[[Floats], float]]) -> FittedProblem:
+    """With more derived quantities, at the rivals too."""
+    rivals = []
+    for rival in fitted.rivals:
+        theta = fitted.point.theta.copy()
+        theta[list(fitted.positions.values())] = [rival.parameters[name] for name in fitted.positions]
+        values = {name: function(theta) for name, function in functions.items()}
+        rivals.append(dataclasses.replace(rival, parameters=rival.parameters | values))
+    return dataclasses.replace(fitted, derived=fitted.derived | functions, rivals=tuple(rivals))
 
 
 def _free_form_states(model: Model) -> dict[str, StateVerdict]:
@@ -106,10 +131,10 @@ def _parameter_verdict(
 
 
 def _elsewhere(name: str, parameter: Parameter, rivals: tuple[Optimum, ...]) -> list[float]:
-    """The rivals' values that lie well outside its interval."""
-    margin = max(parameter.std, 0.01 * abs(parameter.value))
+    """The rivals' values that lie well beyond its standard error."""
+    margin = max(4 * parameter.std, 0.01 * abs(parameter.value))
     values = (rival.parameters[name] for rival in rivals if name in rival.parameters)
-    return [value for value in values if not parameter.lower - margin <= value <= parameter.upper + margin]
+    return [value for value in values if abs(value - parameter.value) > margin]
 
 
 def _best_sensor(

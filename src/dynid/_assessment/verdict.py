@@ -2,14 +2,13 @@
 
 from typing import Literal
 
-from dynid._model.model import Model
 from dynid._model.score import Score
 
 Verdict = Literal["good", "weak", "unsupported"]
 _GOOD, _USELESS = 0.4, 0.9
 
 
-def verdict(score: Score | None, baseline: float, unseen: bool, driven: bool) -> tuple[Verdict, str]:
+def verdict(score: Score | None, baseline: float, tested: bool, driven: bool) -> tuple[Verdict, str]:
     """Compare a score with the `baseline`: the relative error of guessing a constant on the same rows."""
     if score is None:
         return "unsupported", "the model diverged on the rows that it was scored on"
@@ -17,14 +16,8 @@ def verdict(score: Score | None, baseline: float, unseen: bool, driven: bool) ->
     against = f"its {score.kind} error is {100 * share:.3g}% of that of guessing a constant"
     if share > _USELESS:
         return "unsupported", against
-    if not unseen:
+    if not tested:
         return "weak", f"{against}, but it was fitted to those same rows; to test it, give a validation record"
     if driven and score.horizon is not None:
         return "weak", f"{against}, but its free run is of little use"
     return "good" if share < _GOOD else "weak", against
-
-
-def state_verdicts(model: Model) -> dict[str, str]:
-    """A free-form model fits equally well in any coordinates for its hidden states, so they are arbitrary."""
-    held = model.dynamics.state_outputs
-    return {name: "arbitrary" if at is None else "measured" for name, at in zip(model.state_names, held, strict=True)}

@@ -37,7 +37,10 @@ def fit(
         str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx, neural-ode, sparse-ode or hidden-physics.")
     ] = "auto",
     equations: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Fit the equations in this text file, or with sparse-ode, their unknown terms.")
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Fit the equations in this text file, or with sparse-ode, their unknown terms."
+        ),
     ] = None,
     weights: Annotated[
         Literal["noise", "equal"] | None,
@@ -59,7 +62,9 @@ def fit(
     ] = None,
     kind: Annotated[str | None, typer.Option(metavar="NAME", help="For narx: mlp, polynomial or linear.")] = None,
     width: Annotated[int | None, typer.Option(metavar="N", help="The units of a network's layer.")] = None,
-    degree: Annotated[int | None, typer.Option(metavar="N", help="The degree of a polynomial narx or sparse-ode.")] = None,
+    degree: Annotated[
+        int | None, typer.Option(metavar="N", help="The degree of a polynomial narx or sparse-ode.")
+    ] = None,
     features: Annotated[
         list[str] | None,
         typer.Option("--feature", metavar="TERM", help="For an ODE: a candidate term such as x*y. Repeats."),
@@ -86,11 +91,14 @@ def fit(
     seed: Seed = 0,
     save: Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this file.")] = None,
     save_equations: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the fitted equations to this file, to edit and fit again.")
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the fitted equations to this file, to edit and fit again."),
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Fit a model to measurements. Sizes that are left out are chosen from the data."""
+    from dynid._solvers.descent import shielded
+
     check_destination(save, [*files, *(validation or []), equations])
     if (
         save
@@ -154,7 +162,9 @@ def fit(
         progress=sys.stderr.isatty(),
     )
     if save:
-        result.model.save(save)
+        # A Ctrl-C that was meant for the training must not cost its result.
+        with shielded():
+            result.model.save(save)
     if save_equations:
         with atomic_writer(save_equations) as stream:
             stream.write(result.model.equations.encode())
@@ -178,22 +188,27 @@ def _numbers(text: str, option: str, kind: type = int) -> Any:
 
 def _families(name: str, sizes: dict[str, Any]) -> Any:
     """The named family with these sizes. For auto, every family that has all of them."""
-    from dynid._families.registry import AUTOMATIC, family_named
+    from dynid._families.registry import AUTOMATIC, FAMILIES, family_named
 
     if name == "auto" and not sizes:
         return None
     candidates = list(AUTOMATIC) if name == "auto" else [family_named(name)]
-    fields = {family: {field.name for field in dataclasses.fields(family)} - _PYTHON_ONLY for family in candidates}
-    families = [family for family in candidates if set(sizes) <= fields[family]]
+    families = [family for family in candidates if set(sizes) <= _fields(family)]
     if isinstance(sizes.get("states"), list):
         families = [family for family in families if family is dynid.NeuralODE] or families
     if not families:
         given = ", ".join(_option(size) for size in sizes)
         offers = "; ".join(
-            f"{family.name} takes {', '.join(map(_option, sorted(fields[family])))}" for family in candidates
+            f"{family.name} takes {', '.join(map(_option, sorted(_fields(family))))}" for family in candidates
         )
-        raise InputError(f"The model '{name}' cannot take {given}: {offers}.")
+        others = [family.name for family in FAMILIES if set(sizes) <= _fields(family)]
+        hint = f" Add --model {' or '.join(others)}." if others and name == "auto" else ""
+        raise InputError(f"The model '{name}' cannot take {given}: {offers}.{hint}")
     return [family(**sizes) for family in families]
+
+
+def _fields(family: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(family)} - _PYTHON_ONLY
 
 
 def _option(size: str) -> str:

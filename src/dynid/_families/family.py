@@ -113,9 +113,14 @@ class Family(ABC):
     """Whether the user gives its structure. Then few rows will do, and each experiment is taken as it stands."""
 
     @property
+    def trained(self) -> bool:
+        """Whether it is fitted by gradient descent: slowly, and so that Ctrl-C keeps the work."""
+        return False
+
+    @property
     def holds_out(self) -> bool:
         """Whether it is searched on a part of the rows and then refined on all. If not, it is fitted once, to all."""
-        return True
+        return not self.trained
 
     def prepared(self, data: Data) -> tuple[Self, Data]:
         """The family and the record as they are to be fitted, when no other family competes."""

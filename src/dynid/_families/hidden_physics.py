@@ -124,8 +124,8 @@ class HiddenPhysics(Family):
         self._rates()
 
     @property
-    def holds_out(self) -> bool:
-        return False
+    def trained(self) -> bool:
+        return True
 
     @property
     def _ode(self) -> NeuralODE:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -49,6 +49,8 @@ class Fit:
         What was solved, if the parameters have names and so deserve intervals.
     formulas
         If its terms were discovered: its equations, and then those that fit equally well.
+    coordinates
+        The hidden states that were chosen together with those terms, and the most that can be said of each.
     """
 
     model: Model
@@ -61,6 +63,7 @@ class Fit:
     notes: tuple[str, ...] = ()
     problem: FittedProblem | None = None
     formulas: tuple[Formulas, ...] = ()
+    coordinates: Mapping[str, Literal["up-to-scale", "arbitrary"]] = field(default_factory=dict)
     errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False, init=False)
 
 

@@ -138,8 +138,8 @@ class NARX(Family):
         self._rates()
 
     @property
-    def holds_out(self) -> bool:
-        return self.kind != "linear"
+    def trained(self) -> bool:
+        return self.kind == "linear"
 
     def allows(self, model: Model) -> bool:
         return super().allows(model) and (self.kind != "linear" or model.settings["kind"] == "linear")

@@ -1,5 +1,6 @@
 """`fit`: choose on held-out rows, then refit on all of them."""
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dynid._assessment.intervals import Estimates, estimate
+from dynid._assessment.identifiability import knowledge
 from dynid._assessment.verdict import verdict
 from dynid._data.data import Data
 from dynid._dynamics.kernels import numerics
@@ -28,11 +29,14 @@ from dynid._search.preparation import at_rest_before, split_at_gaps
 from dynid._search.progress import progress_bar
 from dynid._search.rehearsal import refit
 from dynid._search.result import Result
+from dynid._solvers.descent import shielded
 
 _CROSS_VALIDATED = 3000
 """Up to this many rows, and twice as many measured values, each part of a record can be held out in turn."""
 _NONLINEAR_MARGIN = 1.1
 """A nonlinear model is the riskier one off the record, so it must beat a linear one by this factor."""
+_SPARE = 8
+"""With this many more measured values than unknowns, and twice as many, given equations cannot fit by chance."""
 _SOLVED = 1e-5
 """A held-out error below which no costlier family is tried."""
 
@@ -86,16 +90,22 @@ def fit(
                 raise
             task, scored_on = whole, "training"
             fits = _search(families, task, start, report)
-        judge = task.judge
-        if structured and scored_on == "training" and any("stiffness" in fit.model.settings for fit in fits):
-            # It was not fitted as one free run from its start, so it is judged like any other model.
-            judge = judge_on(task.experiments, task.outputs, held_out=False) or judge
-        # The charge for parameters is for choosing sizes, and would make any large network's free run look useless.
-        horizon = (dataclasses.replace(judge, held_out=True) if once else judge).horizon_for(list(fits))
-        winner = _winner(list(fits), judge, horizon)
-        reporting = dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
-        scored, final = (winner, winner) if once else refit(fits[winner], winner, reporting)
-    if scored_on != "held-out":
+        with shielded() if families[0].trained else contextlib.nullcontext():
+            reporting = dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
+            return _result(fits, task, None if once else reporting, scored_on, notes)
+
+
+def _result(fits: dict[Fit, Family], task: Task, whole: Task | None, scored_on: str, notes: tuple[str, ...]) -> Result:
+    """Choose among `fits`, refit the winner to `whole` if there is one, and judge it."""
+    judge, structured = task.judge, all(family.structured for family in fits.values())
+    if structured and scored_on == "training" and any("stiffness" in fit.model.settings for fit in fits):
+        # It was not fitted as one free run from its start, so it is judged like any other model.
+        judge = judge_on(task.experiments, task.outputs, held_out=False) or judge
+    # The charge for parameters is for choosing sizes, and would make any large network's free run look useless.
+    horizon = (judge if whole else dataclasses.replace(judge, held_out=True)).horizon_for(list(fits))
+    winner = _winner(list(fits), judge, horizon)
+    scored, final = refit(fits[winner], winner, whole) if whole else (winner, winner)
+    if whole and scored_on != "held-out":
         # The refit has not taken these rows in, so they can still tell whether it helped.
         if scored_on == "validation" and judge.error(final, horizon) > 1.1 * judge.error(scored, horizon):
             final = scored if scored.model.dynamics.continuous else with_starts(scored, whole)
@@ -103,9 +113,8 @@ def fit(
     others = sorted((fit for fit in fits if fit is not winner), key=lambda fit: judge.error(fit, horizon))
     ranking = tuple((fit.model, _score(judge, fit, horizon)) for fit in [scored, *others])
     score = ranking[0][1]
-    quality = verdict(score, judge.baseline(horizon), scored_on != "training", bool(data.input_names))
-    found = estimate(final.problem) if final.problem else Estimates()
-    notes += final.notes + found.notes
+    tested = scored_on != "training" or (structured and task.measurements >= final.size + max(final.size, _SPARE))
+    quality = verdict(score, judge.baseline(horizon), tested, bool(task.columns.inputs))
     return Result(
         final.model,
         final.status,
@@ -114,10 +123,9 @@ def fit(
         scored_on,
         *quality,
         ranking,
-        notes,
-        found.parameters,
-        found.correlations,
+        notes + final.notes,
         final.formulas,
+        **vars(knowledge(final)),
     )
 
 
@@ -155,6 +163,11 @@ def _families(model: Any, start: Model | None, data: Data) -> tuple[list[Family]
     if len(families) == 1:
         families[0], data = families[0].prepared(data)
     if start is None:
+        if len(families) > 1 and (slow := [family.name for family in families if family.trained]):
+            raise InputError(
+                f"This {slow[0]} model is trained once, on all rows, so it cannot be chosen on held-out ones. Fit it "
+                "alone, and use dynid.compare."
+            )
         return families, data
     if not isinstance(start, Model):
         raise InputError(f"start must be a fitted model, not a {type(start).__name__}. Open a file with dynid.load.")

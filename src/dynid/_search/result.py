@@ -1,10 +1,10 @@
 """What a fit returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
-from dynid._assessment.intervals import Parameter
-from dynid._assessment.verdict import Verdict, state_verdicts
+from dynid._assessment.identifiability import Knowledge
+from dynid._assessment.verdict import Verdict
 from dynid._families.sparse.formulas import Formulas
 from dynid._model.model import Model
 from dynid._model.score import Score
@@ -12,7 +12,7 @@ from dynid._solvers.loop import Status
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Result:
+class Result(Knowledge):
     """A fitted model, and what is known of its quality.
 
     Attributes
@@ -31,6 +31,17 @@ class Result:
         families have none.
     correlations
         ``correlations["a"]["b"]``, between those that the data determine.
+    states
+        For each state, ``measured``, ``determined``, ``up-to-scale`` (scale and offset) or ``arbitrary``.
+    identifiability
+        For each parameter, ``identifiable``, ``weak`` (an open interval), ``ambiguous`` (another optimum fits as
+        well), ``in-combination`` or ``unidentifiable``.
+    combinations
+        The products and sums that the data determine, of parameters that they do not.
+    sensor
+        The hidden state whose measurement would settle the most, if anything is open and one would help.
+    findings
+        What is not determined, in sentences.
     formulas
         For `SparseODE`: the equations that were chosen, and then the rivals that fit equally well.
     notes
@@ -46,14 +57,7 @@ class Result:
     reason: str
     ranking: tuple[tuple[Model, Score | None], ...]
     notes: tuple[str, ...] = ()
-    parameters: dict[str, Parameter] = field(default_factory=dict)
-    correlations: dict[str, dict[str, float]] = field(default_factory=dict)
     formulas: tuple[Formulas, ...] = ()
-
-    @property
-    def states(self) -> dict[str, str]:
-        """For each state, ``measured``, or ``arbitrary`` if any other coordinates would fit as well."""
-        return state_verdicts(self.model)
 
     def to_dict(self) -> dict[str, Any]:
         """The result without its model's numbers, as JSON can hold it."""
@@ -69,6 +73,10 @@ class Result:
             "correlations": self.correlations,
             "formulas": [formulas.to_dict() for formulas in self.formulas],
             "states": self.states,
+            "identifiability": self.identifiability,
+            "combinations": list(self.combinations),
+            "sensor": self.sensor,
+            "findings": list(self.findings),
             "ranking": [{"model": model.family, "score": score and score.to_dict()} for model, score in self.ranking],
             "notes": list(self.notes),
         }
@@ -88,6 +96,7 @@ class Result:
         width = max(map(len, self.parameters), default=0)
         for place, (name, parameter) in enumerate(self.parameters.items()):
             lines.append(("" if place else "Parameters", f"{name:<{width}} = {parameter}"))
+        lines += [("" if place else "Open", finding) for place, finding in enumerate(self.findings)]
         if len(self.ranking) > 1:
             errors = [
                 f"{model.family} {f'{100 * score.relative:.3g}%' if score else 'diverged'}"

@@ -20,6 +20,7 @@ from dynid._families.family import Family, Task
 from dynid._families.field_record import FieldRecord
 from dynid._families.judge import Fit
 from dynid._families.sizes import check_size
+from dynid._families.sparse.coordinates import agreement
 from dynid._families.sparse.finalists import FINALISTS, ranked
 from dynid._families.sparse.fit import TermFit
 from dynid._families.sparse.gauge import Gauge
@@ -165,7 +166,8 @@ class SparseODE(Family):
         for rival, source in zip(rivals, finalists[1:], strict=True):
             formulas.setdefault(rival.lines(), rival.formulas(source.loss - best.loss))
         notes = (*self._notes(best, wording), *fit.notes)
-        return dataclasses.replace(fit, formulas=tuple(formulas.values()), notes=notes)
+        hidden = agreement(finalists, wording)
+        return dataclasses.replace(fit, formulas=tuple(formulas.values()), notes=notes, coordinates=hidden)
 
     def _notes(self, best: TermFit, wording: Wording) -> list[str]:
         notes = []
