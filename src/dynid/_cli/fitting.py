@@ -201,7 +201,7 @@ def _families(name: str, sizes: dict[str, Any]) -> Any:
         offers = "; ".join(
             f"{family.name} takes {', '.join(map(_option, sorted(_fields(family))))}" for family in candidates
         )
-        others = [family.name for family in FAMILIES if set(sizes) <= _fields(family)]
+        others = [family.name for family in FAMILIES.values() if set(sizes) <= _fields(family)]
         hint = f" Add --model {' or '.join(others)}." if others and name == "auto" else ""
         raise InputError(f"The model '{name}' cannot take {given}: {offers}.{hint}")
     return [family(**sizes) for family in families]
