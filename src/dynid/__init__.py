@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from dynid._families.hidden_physics import HiddenPhysics as HiddenPhysics
     from dynid._families.narx import NARX as NARX
     from dynid._families.neural_ode import NeuralODE as NeuralODE
+    from dynid._families.neural_statespace import NeuralStateSpace as NeuralStateSpace
     from dynid._families.regressor_table import regressor_table as regressor_table
     from dynid._families.sparse.family import SparseODE as SparseODE
     from dynid._families.sparse.formulas import Formulas as Formulas
@@ -54,6 +55,7 @@ _HOMES = {
     "Model": "_model.model",
     "NARX": "_families.narx",
     "NeuralODE": "_families.neural_ode",
+    "NeuralStateSpace": "_families.neural_statespace",
     "Parameter": "_assessment.intervals",
     "Result": "_search.result",
     "Run": "_model.run",

@@ -7,22 +7,23 @@ from dynid._dynamics.interface import Array, Layout, apply
 from dynid._types import Floats
 
 
+def layer_layout(arguments: int, width: int, results: int) -> Layout:
+    return {"inner": (width, arguments), "inner_bias": (width,), "outer": (results, width)}
+
+
 def network_layout(arguments: int, width: int, results: int) -> Layout:
-    return {
-        "linear": (results, arguments),
-        "bias": (results,),
-        "inner": (width, arguments),
-        "inner_bias": (width,),
-        "outer": (results, width),
-    }
+    return {"linear": (results, arguments), "bias": (results,)} | layer_layout(arguments, width, results)
+
+
+def layer(blocks: dict[str, Array], z: Array) -> Array:
+    """``outer tanh(inner z + inner_bias)``."""
+    return apply(blocks["outer"], jax.lax.tanh(apply(blocks["inner"], z) + blocks["inner_bias"]))
 
 
 def network(blocks: dict[str, Array], z: Array) -> Array:
-    """``linear z + bias + outer tanh(inner z + inner_bias)``."""
+    """``linear z + bias`` plus the `layer`."""
     result = apply(blocks["linear"], z) + blocks["bias"]
-    if blocks["inner_bias"].size:
-        result += apply(blocks["outer"], jax.lax.tanh(apply(blocks["inner"], z) + blocks["inner_bias"]))
-    return result
+    return result + layer(blocks, z) if blocks["inner_bias"].size else result
 
 
 def random_layer(samples: Floats, width: int, random: np.random.Generator, gain: float = 0.7) -> dict[str, Floats]:

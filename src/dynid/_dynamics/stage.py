@@ -85,7 +85,7 @@ class InputStage:
     def with_taps(self, taps: Taps) -> Self:
         return dataclasses.replace(self, taps=taps)
 
-    def track(self, experiment: Experiment) -> Track:
+    def track(self, experiment: Experiment, *, replay: bool = False) -> Track:
         counts = self._count_steps(experiment)
         if counts.sum() > 16 * len(experiment) + MAX_EXTRA_STEPS:
             raise InputError(

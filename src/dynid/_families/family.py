@@ -2,10 +2,11 @@
 
 import contextlib
 import dataclasses
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -34,6 +35,10 @@ class Task:
     """For a short record, the same task with other parts held out."""
     held_out: "Task | None" = None
     """For a family that is fitted to all rows at once, the task with some held out, to choose its sizes on."""
+    deadline: float | None = None
+    """The `time.monotonic` at which to stop. Without one, effort is counted in iterations."""
+    memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    """Work that one family leaves for another."""
 
     @property
     def rows(self) -> int:
@@ -42,6 +47,10 @@ class Task:
     @property
     def measurements(self) -> int:
         return sum(int((~np.isnan(run.outputs)).sum()) for run in self.experiments)
+
+    @property
+    def out_of_time(self) -> bool:
+        return self.deadline is not None and time.monotonic() > self.deadline
 
     @property
     def discrete_stage(self) -> InputStage:
@@ -82,12 +91,17 @@ class Task:
             return self.judge.best(fits)
         self.report(f"cross-validating {len(leaders)} candidates")
         parts = {fit: [self.judge.blocks(fit, None)] for fit in leaders}
+        residuals = {fit: [self.judge.residuals(fit.model, None)] for fit in leaders}
         for rotation in self.rotations:
             with contextlib.suppress(TooFewRows):
                 refitted = {fit: again(rotation) for fit, again in refits.items()}
                 for fit, refit in refitted.items():
                     parts[fit].append(rotation.judge.blocks(refit, None))
-        blocks = {fit: np.minimum(np.concatenate(errors), LOST**2) for fit, errors in parts.items()}
+                    residuals[fit].append(rotation.judge.residuals(refit.model, None))
+        blocks = {
+            dataclasses.replace(fit, tested=np.concatenate(residuals[fit])): np.minimum(np.concatenate(errors), LOST**2)
+            for fit, errors in parts.items()
+        }
         rivals = sorted(((fit, float(errors.mean())) for fit, errors in blocks.items()), key=lambda rival: rival[1])
         return dataclasses.replace(smallest_of_the_best(blocks), rivals=tuple(rivals))
 

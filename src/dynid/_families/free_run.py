@@ -15,6 +15,7 @@ from dynid._families.family import Task
 from dynid._families.judge import Fit
 from dynid._inference.filter import smooth
 from dynid._model.model import Model
+from dynid._solvers.bending import Bending
 from dynid._solvers.evidence import correlation_time, curvature
 from dynid._solvers.loop import Solution, Status, solve
 from dynid._solvers.shooting import Shooting
@@ -43,6 +44,10 @@ class _Bounded(Shooting):
         return super().cost(point) if self.radius(self.dynamics.with_theta(point.theta)) <= self.limit else math.inf
 
 
+class _Curved(_Bounded, Bending):
+    pass
+
+
 @dataclass(frozen=True, eq=False)
 class FreeRun:
     """Dynamics being fitted by shooting.
@@ -53,6 +58,8 @@ class FreeRun:
         The states and inputs in use. The problem may have idle ones beside them.
     spreads, tuned
         Each parameter's prior variance about `centre`, and the group whose variance is chosen by the evidence.
+    caution
+        Counts the errors as this many times less informative, where they are more the model's than the sensor's.
     """
 
     problem: Shooting
@@ -62,6 +69,7 @@ class FreeRun:
     centre: Floats
     spreads: Floats
     tuned: Booleans
+    caution: float = 1.0
 
     @classmethod
     def of(
@@ -75,6 +83,7 @@ class FreeRun:
         centre: Floats | float = 0.0,
         spreads: Floats | float = math.inf,
         tuned: Booleans | bool = False,
+        curved: bool = False,
     ) -> Self:
         size = dynamics.states, dynamics.inputs
         common = size if sum(map(len, tracks)) > _PADDED_ROWS else dynamics.common_size
@@ -88,7 +97,7 @@ class FreeRun:
             for track in tracks
         ]
         starts = regrouped(starts, 1, size[:1], common[:1])
-        problem = _Bounded(dynamics.resized(*common), wide, starts=starts)
+        problem = (_Curved if curved else _Bounded)(dynamics.resized(*common), wide, starts=starts)
         problem.radius, problem.limit = radius, max(radius(dynamics), 1.0) + 1e-9
         active = spread_out(free) > 0
         solution = Solution(Point(problem.dynamics.theta, starts))
@@ -137,7 +146,7 @@ class FreeRun:
 
     def _round(self, iterations: int, tolerance: float) -> Self:
         # Free-run errors are correlated, so they say less than their number suggests.
-        variance = min(self.error, 0.3) ** 2 * correlation_time(self.errors)
+        variance = self.caution * min(self.error, 0.3) ** 2 * correlation_time(self.errors)
         self.problem.start_penalty = 0.1 * min(self.error, 0.3) ** 2
         prior = Prior(self.free, penalty=variance / self.spreads, centre=self.centre)
         start = dataclasses.replace(self.solution, damping=min(self.solution.damping, 1e4), slow_steps=0)
@@ -146,7 +155,12 @@ class FreeRun:
             self.spreads,
         )
         if self.tuned.any() and solution.status is not Status.DIVERGED:
-            spreads = curvature(self.problem, solution.point, prior).retuned(spreads, solution.point.theta, self.tuned)
+            # The group keeps its proportions.
+            shares = np.where(self.tuned, spreads / spreads[self.tuned].max(), 1.0)
+            found = curvature(self.problem, solution.point, prior)
+            spreads = shares * found.retuned(spreads / shares, solution.point.theta / np.sqrt(shares), self.tuned)
+        if isinstance(self.problem, Bending):
+            self.problem.release()
         return dataclasses.replace(self, solution=solution, spreads=spreads)
 
 

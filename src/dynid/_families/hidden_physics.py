@@ -190,7 +190,7 @@ class HiddenPhysics(Family):
         def observe(descent: Descent) -> Any:
             task.report(f"{self.name}: epoch {descent.epochs:,} of {len(rates):,}, loss {descent.loss:.2e}")
             with jax.enable_x64(True):
-                return self.callback and self.callback(model_of(descent))
+                return (self.callback and self.callback(model_of(descent))) or task.out_of_time
 
         known = record.known(network, field, self._alpha(task.columns.outputs))
         count = None if isinstance(self.points, str) else self.points

@@ -45,6 +45,8 @@ class Fit:
         If it won a cross-validation: all who took part, with their mean square errors, best first.
     notes
         What the user should know about it, one line each.
+    tested
+        Its residuals on all parts of the record in turn, if it took part in a cross-validation.
     problem
         What was solved, if the parameters have names and so deserve intervals.
     formulas
@@ -61,6 +63,7 @@ class Fit:
     misfit: float = math.inf
     rivals: tuple[tuple["Fit", float], ...] = ()
     notes: tuple[str, ...] = ()
+    tested: Floats | None = None
     problem: FittedProblem | None = None
     formulas: tuple[Formulas, ...] = ()
     coordinates: Mapping[str, Literal["up-to-scale", "arbitrary"]] = field(default_factory=dict)
@@ -79,6 +82,8 @@ class Judge:
     warmups: Sequence[int]
     units: Scaling
     held_out: bool = True
+    leaders: dict[int | None, tuple[float, Fit]] = field(default_factory=dict, init=False, repr=False)
+    """For each horizon, the best candidate so far, which is what a search that is cut short falls back on."""
 
     @property
     def rows(self) -> int:
@@ -97,6 +102,9 @@ class Judge:
 
     def residuals(self, model: Model, horizon: int | None) -> Floats:
         """The standardised errors [row, output]: NaN where unmeasured, and infinite where the run diverged."""
+        return np.mean([self._residuals(member, horizon) for member in model.members], axis=0)
+
+    def _residuals(self, model: Model, horizon: int | None) -> Floats:
         dynamics, noise, stage = model.padded()
         errors = []
         for index, (experiment, warmup) in enumerate(zip(self.experiments, self.warmups, strict=True)):
@@ -127,6 +135,8 @@ class Judge:
             spare = max(len(squares) - fit.size, 1)
             charge = 1.0 if self.held_out else math.exp(min(math.log(len(squares)) * fit.size / spare, 200))
             fit.errors[self, horizon] = charge * (blocks + EXACT**2)
+            if (error := self.error(fit, horizon)) < self.leaders.get(horizon, (math.inf,))[0]:
+                self.leaders[horizon] = error, fit
         return fit.errors[self, horizon]
 
     def error(self, fit: Fit, horizon: int | None = None) -> float:

@@ -17,6 +17,7 @@ from dynid._families.family import Task
 from dynid._families.free_run import FreeRun
 from dynid._families.lags import Lags, Regressors
 from dynid._families.products import products, select_products
+from dynid._families.saturation import saturation_limits
 from dynid._solvers.evidence import curvature
 from dynid._solvers.loop import Solution, Status, solve
 from dynid._solvers.regression import Regression, least_squares
@@ -24,7 +25,6 @@ from dynid._solvers.unknowns import Point, Prior
 from dynid._types import Floats
 
 MAX_TERMS = 32
-_UNLIMITED = 1e12
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,22 +58,7 @@ class LaggedRecord:
 
     @functools.cached_property
     def limits(self) -> Floats:
-        """Where each output saturates: an extreme that it reaches, sits at exactly, and leaves again."""
-        y = np.concatenate([track.outputs for track in self.tracks])
-        limits = np.array([np.fmin.reduce(y), np.fmax.reduce(y)])
-        for side, column in np.ndindex(limits.shape):
-            values = y[~np.isnan(y[:, column]), column]
-            levels, counts = np.unique(values, return_counts=True)
-            at = values == limits[side, column]
-            # A plant at rest, or one that settles after each step, also sits at one value. So does a coarse sensor.
-            arrivals = np.flatnonzero(~at[:-1] & at[1:])
-            abrupt = (np.abs(values[arrivals] - values[np.maximum(arrivals - 2, 0)]) > 0.01).any()
-            crowded = len(levels) > 8 and at.sum() >= max(
-                0.01 * len(values), 5, 4 * (counts[-4:-1] if side else counts[1:4]).max()
-            )
-            if not (crowded and abrupt):
-                limits[side, column] = _UNLIMITED if side else -_UNLIMITED
-        return limits
+        return saturation_limits(self.tracks)
 
     def network(self, width: int, random: np.random.Generator, *, whitened: bool) -> Lagged:
         """The linear model plus idle units. `whitened` units also see the small differences between lags."""

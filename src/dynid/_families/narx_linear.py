@@ -51,8 +51,9 @@ def train(task: Task, lags: Lags, width: int, batch: int, rates: Floats, start: 
         order = random.permuted(np.tile(np.arange(count, dtype=np.int32), (epochs, 1)), axis=1)
         return np.pad(order, [(0, 0), (0, -count % batch)], constant_values=-1).reshape(epochs, -1, batch)
 
-    def observe(descent: Descent) -> None:
+    def observe(descent: Descent) -> bool:
         task.report(f"narx: epoch {descent.epochs:,} of {len(rates):,}, loss {descent.loss:.2e}")
+        return task.out_of_time
 
     at_once = int(np.clip(_ROWS_AT_ONCE // count, 1, 100))
     descent = descend(_OBJECTIVE, (inner, outer, bias), constants, batches, rates, observe=observe, at_once=at_once)

@@ -7,10 +7,11 @@ from dynid._families.family import Family
 from dynid._families.hidden_physics import HiddenPhysics
 from dynid._families.narx import NARX
 from dynid._families.neural_ode import NeuralODE
+from dynid._families.neural_statespace import NeuralStateSpace
 from dynid._families.sparse.family import SparseODE
 from dynid._families.statespace import StateSpace
 
-AUTOMATIC: tuple[type[Family], ...] = (ARX, StateSpace, NARX, NeuralODE)
+AUTOMATIC: tuple[type[Family], ...] = (ARX, StateSpace, NARX, NeuralStateSpace, NeuralODE)
 """Those that compete when none is named."""
 _ON_REQUEST: tuple[type[Family], ...] = (Equations, SparseODE, HiddenPhysics)
 FAMILIES = {family.name: family for family in AUTOMATIC + _ON_REQUEST}

@@ -118,24 +118,30 @@ class Model(Parts):
                 f"A discrete-time model steps by {self.dt:.6g}, not {every:g}. Leave out --every (every=)."
             )
         record, experiments = self.columns.arrange(self.columns.schedule(data, times, until, every))
-        # Experiments take their own fitted starts by name, or else only if they are as many as in training.
-        paired, names = len(experiments) == len(self.starts), self.stage.runs or ()
+        if self.companions and isinstance(initial, Mapping) and (hidden := set(initial) - set(self.outputs)):
+            raise InputError(
+                f"This model is the mean of {len(self.members)} that have different states, so '{hidden.pop()}' "
+                f"cannot be set. Give values of the outputs ({', '.join(self.outputs)})."
+            )
         outputs, skipped, starts = [], [], []
         for index, experiment in enumerate(experiments):
-            track = self.stage.track(experiment)
-            rows = 0 if initial is not None else self._warmup(experiment, track, warmup)
+            tracks = [member.stage.track(experiment, replay=initial == "fitted") for member in self.members]
+            members = list(zip(self.members, tracks, strict=True))
+            rows = 0 if initial is not None else max(one._warmup(experiment, track, warmup) for one, track in members)
             if rows:
-                outputs.append(run_after_warmup(self.dynamics, self.noise, track, rows))
-                ends = warmup is None and rows == forecast_origin(track)
+                runs = [run_after_warmup(one.dynamics, one.noise, track, rows) for one, track in members]
+                ends = warmup is None and rows == forecast_origin(tracks[0])
                 starts.append(
                     f"estimated from the first {rows} rows"
                     + ", where the outputs end; only the rows after them are a forecast" * ends
                 )
             else:
-                own = names.index(experiment.name) if experiment.name in names else index * paired
-                x, start = self._start(track, initial, self.starts[own])
-                outputs.append(roll(self.dynamics, x, track.drive)[1][track.rows])
-                starts.append(start)
+                runs = []
+                for one, track in members:
+                    x, start = one._start(track, initial, one._fitted_start(experiments, index))
+                    runs.append(roll(one.dynamics, x, track.drive)[1][track.rows])
+                    starts.append(start)
+            outputs.append(np.mean(runs, axis=0))
             skipped.append(rows)
         return self._output_run(record, experiments, outputs, skipped, "; ".join(dict.fromkeys(starts)), None)
 
@@ -152,9 +158,10 @@ class Model(Parts):
             raise InputError(f"The horizon and the warm-up must be shorter than the record ({longest} rows).")
         outputs, skipped = [], []
         for experiment in experiments:
-            track = self._measured_track(experiment)
-            rows = min(warmup or default_warmup(self, track), len(experiment))
-            outputs.append(predict_ahead(self.dynamics, self.noise, track, horizon, rows))
+            members = [(one, one._measured_track(experiment)) for one in self.members]
+            rows = min(warmup or max(default_warmup(*member) for member in members), len(experiment))
+            runs = [predict_ahead(one.dynamics, one.noise, track, horizon, rows) for one, track in members]
+            outputs.append(np.mean(runs, axis=0))
             skipped.append(rows + horizon - 1)
         return self._output_run(record, experiments, outputs, skipped, "filtered from the measured outputs", horizon)
 
@@ -256,7 +263,9 @@ class Model(Parts):
         sizes = ", ".join(f"{name}={value}" for name, value in self.settings.items())
         signals = f"{', '.join(self.inputs)} -> " * bool(self.inputs) + ", ".join(self.outputs)
         clock = "continuous time" if self.dt is None else f"step {self.dt:.6g}"
-        return f"{self.family}({sizes}): {signals}, {clock}"
+        return f"{self.family}({sizes}): {signals}, {clock}" + (
+            f", averaged with {len(self.companions)} others" if self.companions else ""
+        )
 
     def _warmup(self, experiment: Experiment, track: Track, given: int | None) -> int:
         if given is None:
@@ -271,6 +280,11 @@ class Model(Parts):
                 "Lengthen the warm-up, or start with --initial (initial=)."
             )
         return given
+
+    def _fitted_start(self, experiments: list[Experiment], index: int) -> Floats:
+        """Experiments take their own fitted starts by name, or else only if they are as many as in training."""
+        name, names = experiments[index].name, self.stage.runs or ()
+        return self.starts[names.index(name) if name in names else index * (len(experiments) == len(self.starts))]
 
     def _start(self, track: Track, initial: Initial | None, fitted: Floats) -> tuple[Floats, str]:
         knows_start = self.dynamics.started(fitted, track.drive[0]) is not fitted
@@ -345,4 +359,5 @@ def _checked(run: Run, experiments: list[Experiment], standardised: list[Floats]
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a saved model. Nothing in the file is executed."""
     with numerics():
-        return Model(**storage.read(path))
+        first, *others = (Model(**fields) for fields in storage.read(path))
+        return first.replace(companions=tuple(others))

@@ -33,6 +33,8 @@ class Parts:
         If it was trained by gradient descent, each loss over the epochs.
     state_network
         Gives the states on the training record, in a family that has one. Internal.
+    companions
+        Other models of the same signals, whose outputs are averaged with this one's.
     """
 
     family: str
@@ -45,6 +47,12 @@ class Parts:
     hidden_names: tuple[str, ...] = ()
     history: dict[str, Floats] = dataclasses.field(default_factory=dict)
     state_network: StateNetwork | None = None
+    companions: tuple[Self, ...] = ()
+
+    @property
+    def members(self) -> tuple[Self, ...]:
+        """The models whose mean this one is. Most have only themselves."""
+        return (self.replace(companions=()), *self.companions) if self.companions else (self,)
 
     @property
     def state_names(self) -> tuple[str, ...]:

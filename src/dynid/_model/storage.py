@@ -1,6 +1,7 @@
 """The model file: a zip archive of one JSON header and NumPy arrays. docs/file-format.md describes it."""
 
 import dataclasses
+import functools
 import io
 import json
 import math
@@ -17,6 +18,7 @@ from dynid._dynamics.field import NeuralField
 from dynid._dynamics.interface import Array, Dynamics
 from dynid._dynamics.lagged import Lagged, Polynomial
 from dynid._dynamics.linear import Linear
+from dynid._dynamics.neural_step import NeuralStep
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import InputStage
@@ -31,6 +33,7 @@ MAX_LAG = 100_000
 _HEADER = "model.json"
 _FORMS: dict[str, type[Dynamics]] = {
     "linear": Linear,
+    "neural-step": NeuralStep,
     "lagged": Lagged,
     "polynomial": Polynomial,
     "field": NeuralField,
@@ -40,6 +43,23 @@ _FORMS: dict[str, type[Dynamics]] = {
 
 
 def write(model: Parts, path: str | os.PathLike[str]) -> None:
+    header, arrays = _described(model)
+    for number, companion in enumerate(model.companions, 1):
+        described = _described(companion)
+        header.setdefault("companions", []).append(described[0])
+        arrays |= {f"companion{number}/{name}": array for name, array in described[1].items()}
+    content = io.BytesIO()
+    # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
+    with zipfile.ZipFile(content, "w") as archive:
+        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1, allow_nan=False))
+        for name, array in arrays.items():
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
+                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
+    with atomic_writer(path) as stream:
+        stream.write(content.getvalue())
+
+
+def _described(model: Parts) -> tuple[dict[str, Any], dict[str, Any]]:
     dynamics, stage = model.dynamics, model.stage
     fields = [
         field
@@ -73,19 +93,11 @@ def write(model: Parts, path: str | os.PathLike[str]) -> None:
             arrays[f"state_network/{name}"] = value
         else:
             header.setdefault("state_network", {})[name] = value
-    content = io.BytesIO()
-    # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
-    with zipfile.ZipFile(content, "w") as archive:
-        archive.writestr(zipfile.ZipInfo(_HEADER), json.dumps(header, indent=1, allow_nan=False))
-        for name, array in arrays.items():
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w") as member:
-                np.save(member, np.ascontiguousarray(array), allow_pickle=False)
-    with atomic_writer(path) as stream:
-        stream.write(content.getvalue())
+    return header, arrays
 
 
-def read(path: str | os.PathLike[str]) -> dict[str, Any]:
-    """The fields of the model saved at `path`."""
+def read(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    """The fields of the model saved at `path`, and then those of its companions."""
     foreign = f"'{path}' is not a dynid model. Give a file written by `dynid fit --save` or `model.save`."
     try:
         with open(path, "rb") as stream:
@@ -108,7 +120,7 @@ def read(path: str | os.PathLike[str]) -> dict[str, Any]:
                 )
             arrays = {name[:-4]: _array(archive.read(name)) for name in archive.namelist() if name.endswith(".npy")}
         try:
-            return _assemble(header, arrays)
+            return _members(header, arrays)
         except InputError as error:
             raise ValueError(str(error)) from None
     except InputError:
@@ -130,10 +142,24 @@ def _frozen(values: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
 
 
-def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
-    def group(name: str) -> dict[str, Any]:
-        return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
+def _group(arrays: dict[str, Any], name: str) -> dict[str, Any]:
+    return {key.partition("/")[2]: array for key, array in arrays.items() if key.startswith(f"{name}/")}
 
+
+def _members(header: dict[str, Any], arrays: dict[str, Any]) -> list[dict[str, Any]]:
+    members = [_assemble(header, arrays)]
+    for number, companion in enumerate(header.get("companions", []), 1):
+        members.append(_assemble(companion, _group(arrays, f"companion{number}")))
+        first, last = (member["stage"].outputs for member in (members[0], members[-1]))
+        _require(
+            members[-1]["columns"] == members[0]["columns"] and np.array_equal([*vars(first).values()], [*vars(last).values()]),
+            "its members have different signals",
+        )
+    return members
+
+
+def _assemble(header: dict[str, Any], arrays: dict[str, Any]) -> dict[str, Any]:
+    group = functools.partial(_group, arrays)
     dynamics = _FORMS[header["form"]](**_frozen(header["sizes"]), **group("constants"))
     blocks = group("parameters")
     _require(

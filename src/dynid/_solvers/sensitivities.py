@@ -20,7 +20,7 @@ from dynid._types import Floats
 def kernel_for(dynamics: Dynamics, complete: bool) -> tuple[Callable[..., Any], Floats]:
     """The quickest kernel, and what it carries at first. `complete` says that every output was measured."""
     n = dynamics.states
-    if isinstance(dynamics, Predictor) and (complete or not dynamics.blocks["gain"].any()):
+    if type(dynamics) is Predictor and (complete or not dynamics.blocks["gain"].any()):
         return _time_invariant, np.zeros((dynamics.outputs, n, n + dynamics.inputs + dynamics.outputs + 2))
     return _general, np.zeros((n, n + len(dynamics.theta)))
 

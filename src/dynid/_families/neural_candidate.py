@@ -1,0 +1,127 @@
+"""One neural state-space candidate, from its linear start to a model."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from dynid._dynamics.neural_step import NeuralPredictor, NeuralStep
+from dynid._dynamics.noise import Noise
+from dynid._families.delayed import Delayed, grown, predictor_radius, stabilised
+from dynid._families.family import Task
+from dynid._families.free_run import FreeRun, assemble
+from dynid._families.judge import EXACT, Fit
+from dynid._families.lags import Delays
+from dynid._families.neural_start import enlarged, integrators_first, priors, with_layer
+from dynid._families.saturation import saturation_limits
+from dynid._inference.filter import smooth
+from dynid._model.model import Model
+from dynid._solvers.loop import Status
+from dynid._types import Floats
+
+NAME = "neural-statespace"
+_ROUND = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """How a candidate starts: from this `linear` model, grown to `states`, with the weights of draw `attempt`.
+
+    Its `poles` are free only if the linear model says little about them.
+    """
+
+    linear: Model
+    states: int
+    width: int
+    attempt: int
+    predicting: bool = False
+    poles: bool = False
+
+    def started(self, task: Task) -> "Candidate":
+        view, random = Delayed(task, Delays.of(self.linear)), task.random(self.states, self.attempt)
+        model, blind = view.resumed(self.linear, self.predicting).dynamics, 0
+        if self.states > model.states:
+            model = grown(model, self.states, random)
+        if not self.predicting:
+            model, blind = integrators_first(model, max(map(len, view.tracks)))
+            model = stabilised(model)
+        poles = self.predicting or (self.poles and not blind)
+        return Candidate.of(view, *with_layer(view, model, blind, self.width, random), self.predicting, poles)
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    view: Delayed
+    run: FreeRun
+    predicting: bool
+    poles: bool
+
+    @classmethod
+    def of(cls, view: Delayed, model: NeuralPredictor, starts: Floats, predicting: bool, poles: bool) -> Self:
+        known = priors(view, model, predicting=predicting, poles=poles)
+        run = FreeRun.of(model, view.predictor_tracks, starts, radius=predictor_radius, curved=True, **known)
+        return cls(view, run, predicting, poles)
+
+    @classmethod
+    def resumed(cls, model: Model, task: Task) -> Self:
+        """Going on from `model` on the rows of `task`."""
+        view, plant, noise = Delayed(task, Delays.of(model)), model.dynamics, model.noise
+        assert isinstance(plant, NeuralStep)
+        predicting = model.settings["focus"] == "prediction"
+        gain = np.linalg.solve(noise.measurement.T, noise.process.T).T * predicting
+        # More rows may show that an output saturates, or that it does not.
+        shape = NeuralPredictor(**vars(plant) | {"theta": None, "limits": saturation_limits(view.tracks)})
+        dynamics, padded_noise, _ = model.padded()
+        heads = (track.part(view.stage.lead, view.stage.lead + 64) for track in view.tracks)
+        starts = np.array([smooth(dynamics, padded_noise, head).states[0] for head in heads if len(head)])
+        starts = np.nan_to_num(starts[:, : plant.states], posinf=0.0, neginf=0.0)
+        poles = predicting or model.settings["poles"] == "free"
+        return cls.of(view, shape.with_blocks(**plant.blocks, gain=gain), starts, predicting, poles)
+
+    @property
+    def finished(self) -> bool:
+        return self.run.solution.status is not Status.ITERATION_LIMIT
+
+    def advanced(self, iterations: int, tolerance: float = 3e-4) -> Self:
+        run, task = self.run, self.view.task
+        for _ in range(0, iterations, _ROUND):
+            task.report(f"{NAME}: {run.size[0]} states, {run.dynamics.width} units, error {100 * run.error:.3g}%")
+            run = run.advanced(min(_ROUND, iterations), tolerance)
+            if run.solution.status is not Status.ITERATION_LIMIT or task.out_of_time:
+                break
+        return dataclasses.replace(self, run=run)
+
+    def enlarged(self, states: int, units: int, attempt: int) -> Self:
+        model = enlarged(self.view, self.run, states, units, self.view.task.random(states, units, attempt))
+        starts = np.pad(self.run.solution.point.states[:, : self.run.size[0]], [(0, 0), (0, states)])
+        return self.of(self.view, model, starts, self.predicting, self.poles)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self._fit(self.run)
+
+    def with_gain(self) -> Fit:
+        """Add the gain that predicts best, for a plant that was fitted on its free run."""
+        model, run = self.run.dynamics, self.run
+        if self.predicting or not EXACT < run.error < math.inf:
+            return self.fit
+        starts, free = run.solution.point.states[:, : model.states], model.pack(False, gain=True)
+        # The start of a long record tells the gain as well as all of it.
+        tracks = [track.part(0, max(16_000 // len(starts), 500)) for track in self.view.predictor_tracks]
+        return self._fit(FreeRun.of(model, tracks, starts, free, radius=predictor_radius).advanced(20, 1e-3))
+
+    def _fit(self, filtered: FreeRun) -> Fit:
+        model, view, solution = filtered.dynamics, self.view, self.run.solution
+        settings = {
+            "states": model.states,
+            "width": model.width,
+            **view.delays.settings(view.task.columns.inputs),
+            "focus": "prediction" if self.predicting else "simulation",
+            "poles": "free" if self.poles else "held",
+        }
+        noise = Noise.innovations(model.blocks["gain"], filtered.errors, self.run.states)
+        fitted = assemble(view.task, NAME, settings, model.plant, view.stage, noise)
+        return Fit(fitted, int(self.run.free.sum()), solution.status, solution.iterations, misfit=self.run.error)

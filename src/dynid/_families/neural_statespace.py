@@ -1,0 +1,176 @@
+"""Neural state space: a race of starts around linear models, and then growth while that helps."""
+
+import dataclasses
+import itertools
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dynid._errors import ComputationError, InputError
+from dynid._families.family import Family, Task
+from dynid._families.free_run import with_starts
+from dynid._families.judge import EXACT, USEFUL, Fit
+from dynid._families.lags import PerInput
+from dynid._families.neural_candidate import NAME, Candidate, Design
+from dynid._families.sizes import MAX_FIELD_STATES, MAX_WIDTH, SEARCH_ROWS, check_parameters, check_size
+from dynid._families.statespace import StateSpace
+
+_POOR = 0.4
+"""A linear model with this error says little about the poles."""
+_GAIN = 0.96
+"""A larger network must lower the held-out error to this share."""
+_MOST_PARAMETERS = 700
+_VALUES_PER_PARAMETER = 4
+_FINAL_VALUES = 5_000_000
+"""Measured values times iterations, in the fit to all rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class NeuralStateSpace(Family):
+    """``[x[k+1], y[k]]`` as a linear map of ``[x[k], u[k]]`` plus one tanh layer, fitted on the free run.
+
+    The linear part starts as a `StateSpace` and stays stable, so the free run is bounded. An integrator stays
+    exact, and the layer does not read it.
+
+    Parameters
+    ----------
+    states, delays
+        As in `StateSpace`.
+    width
+        The number of tanh units.
+    focus
+        ``"simulation"``, or ``"prediction"`` for the one-step error, which is chosen for an unstable plant.
+    """
+
+    name: ClassVar[str] = NAME
+
+    states: int | None = None
+    width: int | None = None
+    delays: PerInput = None
+    focus: str | None = None
+
+    def __post_init__(self) -> None:
+        check_size("states", self.states, 1, MAX_FIELD_STATES)
+        check_size("width", self.width, 1, MAX_WIDTH)
+        if self.focus not in (None, "simulation", "prediction"):
+            raise InputError(f"The focus is 'simulation' or 'prediction', not {self.focus!r}.")
+
+    def worth_trying(self, task: Task) -> bool:
+        """Only a driven plant, and only if a first attempt shows that a linear model leaves something to explain."""
+        if not task.columns.inputs or not task.judge.held_out:
+            return False
+        try:
+            linear = self._linear(task)
+        except (InputError, ComputationError):
+            return False
+        design = min(self._designs(task, linear), key=lambda design: design.states)
+        if self._size(task, design.states, design.width) * _VALUES_PER_PARAMETER > task.measurements:
+            return False
+        probe = design.started(task.sampled(SEARCH_ROWS // 4))
+        return probe.advanced(20).run.error < 0.8 * probe.advanced(0).run.error
+
+    def search(self, task: Task) -> Fit:
+        signals = len(task.columns.inputs) + len(task.columns.outputs)
+        check_parameters(self._size(task, self.states or 1, self.width or 1))
+        task.require(self._size(task, self.states or 1, self.width or 2) + signals, "a neural state-space model")
+        designs = self._designs(task, self._linear(task))
+        if task.rotations:
+            return self._cross_validated(task, designs)
+        leader = _race([design.started(task.sampled(SEARCH_ROWS // 2)) for design in designs])
+        if task.rows > SEARCH_ROWS // 2:
+            leader = Candidate.resumed(leader.fit.model, task.sampled(SEARCH_ROWS)).advanced(60)
+        return self._grown(leader).fit
+
+    def refine(self, fit: Fit, task: Task) -> Fit:
+        iterations = min(max(_FINAL_VALUES // task.measurements, 5), 60)
+        found = Candidate.resumed(fit.model, task).advanced(iterations)
+        if not math.isfinite(found.run.error):
+            raise ComputationError("The neural state-space model diverged on the whole record. Try focus='prediction'.")
+        return with_starts(found.with_gain(), task)
+
+    def _linear(self, task: Task) -> list[Fit]:
+        fits = StateSpace(delays=self.delays, focus=self.focus).candidates(task)
+        small = [fit for fit in fits if fit.model.dynamics.states <= (self.states or MAX_FIELD_STATES)]
+        return small or StateSpace(states=self.states, delays=self.delays, focus=self.focus).candidates(task)
+
+    def _size(self, task: Task, states: int, width: int) -> int:
+        arguments, results = states + len(task.columns.inputs), states + len(task.columns.outputs)
+        return width * (arguments + results + 1) + results * (arguments + 1) - states**2
+
+    def _designs(self, task: Task, linear: list[Fit]) -> list[Design]:
+        """A nonlinear plant can have states that no linear model shows, so higher orders are tried too."""
+        judge, designs = task.judge, []
+        error = min(map(judge.error, linear))
+        unstable = judge.horizon_for(linear) is not None
+        either = [False] * (error < 1.3 * USEFUL and bool(task.columns.inputs)) + [True] * unstable
+        for predicting in [self.focus == "prediction"] if self.focus else either or [True]:
+            horizon = judge.horizon if predicting else None
+            ranked = sorted(linear, key=lambda fit: judge.error(fit, horizon))
+            ranked = [fit for fit in ranked if not predicting or fit.model.settings["focus"] == "prediction"] or ranked
+            # Over one part of a short record, a large linear model comes first by luck.
+            slack = 1.3 if task.rotations else 1.1
+            good = [fit for fit in ranked if judge.error(fit, horizon) <= slack * judge.error(ranked[0], horizon)]
+            least = min(fit.model.dynamics.states for fit in good)
+            orders = [self.states] * 3 if self.states else sorted({least, least + 1, min(max(2 * least, 4), least + 4)})
+            for states, attempt in zip(orders * 2, itertools.count()):
+                fitting = [fit for fit in good if fit.model.dynamics.states <= states]
+                if attempt >= len(orders):
+                    # A linear model makes up with a delay for the states that it lacks.
+                    fitting.sort(key=lambda fit: sum(fit.model.settings["delays"]))
+                width = self.width or next(
+                    (w for w in (12, 8, 6, 4) if self._size(task, states, w) * _VALUES_PER_PARAMETER < task.measurements), 2
+                )
+                designs.append(Design(fitting[0].model, states, width, attempt, predicting, error > _POOR))
+        return designs
+
+    def _cross_validated(self, task: Task, designs: list[Design]) -> Fit:
+        """On a short record each fit is quick, and its luck matters as much as its sizes."""
+
+        def fitted(design: Design, rows: Task) -> Fit:
+            draws = [dataclasses.replace(design, attempt=design.attempt + 100 * draw) for draw in range(2)]
+            best = min((draw.started(rows).advanced(20) for draw in draws), key=lambda one: one.run.error)
+            return dataclasses.replace(best.advanced(60).fit, again=lambda other: fitted(design, other))
+
+        fits = [fitted(design, task) for design in designs]
+        rival = task.judge.leaders.get(None)
+        if rival and rival[1] not in fits and min(map(task.judge.error, fits)) > 1.3 * rival[0]:
+            return task.judge.best(fits)
+        return task.choose(fits, 4)
+
+    def _grown(self, leader: Candidate) -> Candidate:
+        """Add units, or states too, for as long as that helps. Given a budget, keep trying until it is spent."""
+        task, failures = leader.view.task, 0
+        moves = [(states, 6 * (not self.width)) for states in (0, 2) if not (states and self.states)]
+        for attempt, (states, units) in enumerate(itertools.cycle([move for move in moves if any(move)])):
+            model = leader.run.dynamics
+            size = self._size(task, model.states + states, model.width + units)
+            room = min(_MOST_PARAMETERS * (2 if task.deadline else 1), task.measurements / _VALUES_PER_PARAMETER)
+            patience = 4 * len(moves) if task.deadline else len(moves)
+            if failures >= patience or _error(leader) < 100 * EXACT or task.out_of_time:
+                break
+            failures += 1
+            if size <= room:
+                larger = leader.enlarged(states, units, attempt).advanced(20)
+                if larger.run.error < 0.98 * leader.run.error and _error(larger := larger.advanced(80)) < _GAIN * _error(leader):
+                    leader, failures = larger, 0
+        return leader
+
+
+def _error(candidate: Candidate) -> float:
+    judge = candidate.view.task.judge
+    return judge.error(candidate.fit, judge.horizon if candidate.predicting else None)
+
+
+def _race(candidates: list[Candidate]) -> Candidate:
+    """Halve the field after each round."""
+    judge = candidates[0].view.task.judge
+    for iterations in itertools.chain([30, 30], itertools.repeat(60)):
+        candidates = [one if one.finished else one.advanced(iterations) for one in candidates]
+        horizon = judge.horizon_for([one.fit for one in candidates])
+        if len(candidates) == 1:
+            break
+        # A model that only ties takes second place to a smaller one.
+        best = judge.best([one.fit for one in candidates])
+        candidates.sort(key=lambda one: (one.fit is not best, judge.error(one.fit, horizon)))
+        candidates = candidates[: -(-len(candidates) // 2)]
+    return candidates[0]
