@@ -89,6 +89,13 @@ def fit(
     ] = None,
     start: Annotated[Path | None, typer.Option(metavar="MODEL", help="Go on from this saved model.")] = None,
     seed: Seed = 0,
+    budget: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Spend this time, in place of the default effort.")
+    ] = None,
+    average: Annotated[bool | None, typer.Option(help="Allow the mean of several models, where it helps.")] = None,
+    keep_spikes: Annotated[
+        bool, typer.Option("--keep-spikes", help="Fit output values that look like spikes or dropouts too.")
+    ] = False,
     save: Annotated[Path | None, typer.Option(metavar="MODEL", help="Write the model to this file.")] = None,
     save_equations: Annotated[
         Path | None,
@@ -159,6 +166,9 @@ def fit(
         start=earlier,
         hold=hold,
         seed=seed,
+        budget=budget,
+        average=average,
+        keep_spikes=keep_spikes,
         progress=sys.stderr.isatty(),
     )
     if save:

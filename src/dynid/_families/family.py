@@ -125,6 +125,8 @@ class Family(ABC):
     name: ClassVar[str]
     structured: ClassVar[bool] = False
     """Whether the user gives its structure. Then few rows will do, and each experiment is taken as it stands."""
+    averages: ClassVar[bool] = False
+    """Whether it may give the mean of several models without being asked to."""
 
     @property
     def trained(self) -> bool:

@@ -58,8 +58,6 @@ class FreeRun:
         The states and inputs in use. The problem may have idle ones beside them.
     spreads, tuned
         Each parameter's prior variance about `centre`, and the group whose variance is chosen by the evidence.
-    caution
-        Counts the errors as this many times less informative, where they are more the model's than the sensor's.
     """
 
     problem: Shooting
@@ -69,7 +67,6 @@ class FreeRun:
     centre: Floats
     spreads: Floats
     tuned: Booleans
-    caution: float = 1.0
 
     @classmethod
     def of(
@@ -146,7 +143,7 @@ class FreeRun:
 
     def _round(self, iterations: int, tolerance: float) -> Self:
         # Free-run errors are correlated, so they say less than their number suggests.
-        variance = self.caution * min(self.error, 0.3) ** 2 * correlation_time(self.errors)
+        variance = min(self.error, 0.3) ** 2 * correlation_time(self.errors)
         self.problem.start_penalty = 0.1 * min(self.error, 0.3) ** 2
         prior = Prior(self.free, penalty=variance / self.spreads, centre=self.centre)
         start = dataclasses.replace(self.solution, damping=min(self.solution.damping, 1e4), slow_steps=0)
@@ -178,8 +175,12 @@ def assemble(
 
 def with_starts(fit: Fit, task: Task) -> Fit:
     """The fit with the first state of each experiment."""
-    model = fit.model
+    first, *others = (_started(member, task) for member in fit.model.members)
+    return dataclasses.replace(fit, model=first.replace(companions=tuple(others)))
+
+
+def _started(model: Model, task: Task) -> Model:
     dynamics, noise, stage = model.padded()
     heads = [stage.track(run.rows(0, max(64, 2 * stage.lead))) for run in task.experiments]
     starts = np.array([smooth(dynamics, noise, head).states[0, : model.dynamics.states] for head in heads])
-    return dataclasses.replace(fit, model=model.replace(starts=np.nan_to_num(starts, posinf=0.0, neginf=0.0)))
+    return model.replace(starts=np.nan_to_num(starts, posinf=0.0, neginf=0.0))

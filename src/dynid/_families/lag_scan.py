@@ -63,6 +63,19 @@ class LagScan:
             best = neighbour
         return best
 
+    def input_evidence(self) -> float:
+        """By how much the inputs lower the criterion of the output that they help most, beyond its own past."""
+        gains = []
+        for output in range(self.outputs):
+            best, none = self._best([output]), (0,) * self.inputs
+            alone = (Lags(lags, none, best.delays) for lags in range(1, self.widest.lags + 1))
+            # Inputs that do not help this output must not count against the one that does.
+            kept = [_changed(best, index, 0, -best.input_lags[index]) for index in range(self.inputs)]
+            useful = [self._loss(lags, [output]) > self._loss(best, [output]) for lags in kept]
+            best = dataclasses.replace(best, input_lags=tuple(np.multiply(best.input_lags, useful).tolist()))
+            gains.append(min(self._loss(lags, [output]) for lags in alone) - self._loss(best, [output]))
+        return max(gains)
+
     def _paths(self) -> Delays:
         """The delays that the outputs show one by one. An input may reach each after a dead time of its own."""
         found: list[set[int]] = [set() for _ in range(self.inputs)]

@@ -88,9 +88,11 @@ class Candidate:
     def advanced(self, iterations: int, tolerance: float = 3e-4) -> Self:
         run, task = self.run, self.view.task
         for _ in range(0, iterations, _ROUND):
+            if task.out_of_time:
+                break
             task.report(f"{NAME}: {run.size[0]} states, {run.dynamics.width} units, error {100 * run.error:.3g}%")
             run = run.advanced(min(_ROUND, iterations), tolerance)
-            if run.solution.status is not Status.ITERATION_LIMIT or task.out_of_time:
+            if run.solution.status is not Status.ITERATION_LIMIT:
                 break
         return dataclasses.replace(self, run=run)
 

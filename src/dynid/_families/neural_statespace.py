@@ -43,6 +43,7 @@ class NeuralStateSpace(Family):
     """
 
     name: ClassVar[str] = NAME
+    averages: ClassVar[bool] = True
 
     states: int | None = None
     width: int | None = None

@@ -3,18 +3,22 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+import math
+import time
+from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from dynid._assessment.excitation import checked_against_inputs
 from dynid._assessment.identifiability import knowledge
 from dynid._assessment.verdict import verdict
 from dynid._data.data import Data
 from dynid._dynamics.kernels import numerics
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import Hold
-from dynid._errors import ComputationError, InputError
+from dynid._errors import InputError
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import with_starts
 from dynid._families.judge import Fit, Judge
@@ -24,12 +28,15 @@ from dynid._model.model import Model
 from dynid._model.records import Columns
 from dynid._model.score import Score
 from dynid._search.checks import check_informative, check_record
+from dynid._search.contest import SOLVED, contest
 from dynid._search.holdout import PARTS, hold_out, judge_on
 from dynid._search.preparation import at_rest_before, split_at_gaps
 from dynid._search.progress import progress_bar
 from dynid._search.rehearsal import refit
 from dynid._search.result import Result
+from dynid._search.spikes import without_spikes
 from dynid._solvers.descent import shielded
+from dynid._solvers.loop import Status
 
 _CROSS_VALIDATED = 3000
 """Up to this many rows, and twice as many measured values, each part of a record can be held out in turn."""
@@ -37,8 +44,8 @@ _NONLINEAR_MARGIN = 1.1
 """A nonlinear model is the riskier one off the record, so it must beat a linear one by this factor."""
 _SPARE = 8
 """With this many more measured values than unknowns, and twice as many, given equations cannot fit by chance."""
-_SOLVED = 1e-5
-"""A held-out error below which no costlier family is tried."""
+_SEARCH_SHARE = 0.75
+"""Of a budget. The rest is for the refit."""
 
 
 @numerics()
@@ -50,6 +57,9 @@ def fit(
     start: Model | Result | None = None,
     hold: Hold | None = None,
     seed: int = 0,
+    budget: float | None = None,
+    average: bool | None = None,
+    keep_spikes: bool = False,
     progress: bool = False,
 ) -> Result:
     """Fit a dynamical model to measured data.
@@ -68,53 +78,89 @@ def fit(
         How the inputs move between rows: ``"zero"`` (held, the default) or ``"linear"``.
     seed
         The same seed gives the same model.
+    budget
+        Seconds to spend, in place of the default effort. The model then depends on the machine's speed.
+    average
+        Whether the model may be the mean of several, where that clearly helps. By default it may if no family is
+        named, and for `NeuralStateSpace`.
+    keep_spikes
+        Fit every output value, even those that look like spikes or dropouts of the sensor.
     progress
         Show a progress bar on standard error.
     """
+    began = time.monotonic()
     check_record(data)
+    if budget is not None and not (isinstance(budget, Real) and 0 < budget < math.inf):
+        raise InputError(f"The budget must be a positive number of seconds, not {budget!r}.")
     start = start.model if isinstance(start, Result) else start
     families, data = _families(model, start, data)
     structured = all(family.structured for family in families)
     if not structured:
         check_informative(data)
+    if not (keep_spikes or structured or families[0].trained):
+        data = without_spikes(data)
     whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed, structured)
+    whole = dataclasses.replace(whole, deadline=budget and began + _SEARCH_SHARE * budget)
+    if validation is not None and not (keep_spikes or structured or families[0].trained):
+        validation = without_spikes(whole.columns.arrange(validation)[0], "the validation record's ")
+        notes += tuple(note for note in validation.notes if note not in notes)
     task, scored_on = (whole, "training") if structured and validation is None else _judged(whole, validation)
     once = not any(family.holds_out for family in families)
     if once and scored_on == "held-out":
         task, scored_on = dataclasses.replace(whole, held_out=task), "training"
+    if average is None:
+        average = families == [family() for family in AUTOMATIC] or families[0].averages
     with progress_bar(progress, len(families) + 1) as report:
         try:
-            fits = _search(families, task, start, report)
+            fits, remarks = contest(families, task, start, report)
         except TooFewRows:
             if scored_on != "held-out":
                 raise
             task, scored_on = whole, "training"
-            fits = _search(families, task, start, report)
-        with shielded() if families[0].trained else contextlib.nullcontext():
-            reporting = dataclasses.replace(whole, report=functools.partial(report, done=len(families)))
-            return _result(fits, task, None if once else reporting, scored_on, notes)
+            fits, remarks = contest(families, task, start, report)
+        stopped = next(iter(fits)).status is Status.INTERRUPTED
+        whole = dataclasses.replace(
+            whole, report=functools.partial(report, done=len(families)), deadline=budget and began + budget
+        )
+        with shielded() if families[0].trained or stopped else contextlib.nullcontext():
+            return _result(fits, task, whole, scored_on, notes + remarks, average)
 
 
-def _result(fits: dict[Fit, Family], task: Task, whole: Task | None, scored_on: str, notes: tuple[str, ...]) -> Result:
-    """Choose among `fits`, refit the winner to `whole` if there is one, and judge it."""
+def _refitted(fits: dict[Fit, Family], winner: Fit, whole: Task, average: bool) -> tuple[Fit, Fit]:
+    """As `refit`, but after a Ctrl-C the winner stays as it is."""
+    if winner.status is not Status.INTERRUPTED:
+        with contextlib.suppress(KeyboardInterrupt):
+            return refit(fits, winner, whole, average=average)
+    return winner, dataclasses.replace(with_starts(winner, whole), status=Status.INTERRUPTED)
+
+
+def _result(
+    fits: dict[Fit, Family], task: Task, whole: Task, scored_on: str, notes: tuple[str, ...], average: bool
+) -> Result:
+    """Choose among `fits`, refit the winner to `whole`, and judge it."""
+    once = not any(family.holds_out for family in fits.values())
     judge, structured = task.judge, all(family.structured for family in fits.values())
     if structured and scored_on == "training" and any("stiffness" in fit.model.settings for fit in fits):
         # It was not fitted as one free run from its start, so it is judged like any other model.
         judge = judge_on(task.experiments, task.outputs, held_out=False) or judge
     # The charge for parameters is for choosing sizes, and would make any large network's free run look useless.
-    horizon = (judge if whole else dataclasses.replace(judge, held_out=True)).horizon_for(list(fits))
+    horizon = (dataclasses.replace(judge, held_out=True) if once else judge).horizon_for(list(fits))
     winner = _winner(list(fits), judge, horizon)
-    scored, final = refit(fits[winner], winner, whole) if whole else (winner, winner)
-    if whole and scored_on != "held-out":
+    scored, final = (winner, winner) if once else _refitted(fits, winner, whole, average)
+    if not once and scored_on != "held-out":
         # The refit has not taken these rows in, so they can still tell whether it helped.
         if scored_on == "validation" and judge.error(final, horizon) > 1.1 * judge.error(scored, horizon):
             final = scored if scored.model.dynamics.continuous else with_starts(scored, whole)
         scored = final
-    others = sorted((fit for fit in fits if fit is not winner), key=lambda fit: judge.error(fit, horizon))
+    # The rehearsal may have put another family's model first.
+    replaced = winner if scored.model.family == winner.model.family else None
+    others = sorted((fit for fit in fits if fit is not replaced), key=lambda fit: judge.error(fit, horizon))
     ranking = tuple((fit.model, _score(judge, fit, horizon)) for fit in [scored, *others])
     score = ranking[0][1]
     tested = scored_on != "training" or (structured and task.measurements >= final.size + max(final.size, _SPARE))
     quality = verdict(score, judge.baseline(horizon), tested, bool(task.columns.inputs))
+    if not structured and task.columns.inputs:
+        quality = checked_against_inputs(quality, scored, judge, whole)
     return Result(
         final.model,
         final.status,
@@ -141,7 +187,7 @@ def _winner(fits: list[Fit], judge: Judge, horizon: int | None) -> Fit:
         if (
             fit.model.dt is None
             and not fit.model.inputs
-            and judge.error(fit, horizon) < max(1.25 * judge.error(best, horizon), _SOLVED)
+            and judge.error(fit, horizon) < max(1.25 * judge.error(best, horizon), SOLVED)
         ):
             return fit
     return best
@@ -228,25 +274,6 @@ def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
         rotations = [dataclasses.replace(whole, experiments=rows, judge=judge) for rows, judge in others]
         return dataclasses.replace(whole, experiments=split[0], judge=split[1], rotations=rotations), "held-out"
     return whole, "training"
-
-
-def _search(families: list[Family], task: Task, start: Model | None, report: Callable[..., None]) -> dict[Fit, Family]:
-    """The best candidate of each family that can be fitted to this record."""
-    fits: dict[Fit, Family] = {}
-    refusals: list[Exception] = []
-    automatic = families == [family() for family in AUTOMATIC]
-    for done, family in enumerate(families):
-        solved = bool(fits and task.columns.inputs and min(map(task.judge.error, fits)) < _SOLVED)
-        if automatic and fits and (solved or not family.worth_trying(task)):
-            continue
-        reporting = dataclasses.replace(task, report=functools.partial(report, done=done))
-        try:
-            fits[family.refine(Fit(start, 0), reporting) if start else family.search(reporting)] = family
-        except (InputError, ComputationError) as refusal:
-            refusals.append(refusal)
-    if not fits:
-        raise refusals[0]
-    return fits
 
 
 def _score(judge: Judge, fit: Fit, horizon: int | None) -> Score | None:

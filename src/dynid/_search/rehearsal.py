@@ -4,7 +4,8 @@ Nonlinear models that fit a short record equally well can differ wildly on other
 their rivals' median there are the safer ones.
 """
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,10 +14,14 @@ from dynid._dynamics.scaling import Scaling
 from dynid._families.family import Family, Task
 from dynid._families.judge import LOST, Fit, Judge
 from dynid._families.lags import filled
+from dynid._families.registry import family_named
 
 _REPEATS = 6
 _RIVALS = 8
 _DISSENT_WEIGHT = 3.0
+_MEMBERS = 6
+_WORTH_AVERAGING = 0.93
+"""A mean of models is harder to read and to run, so it must bring the error down to this share."""
 
 
 def _rehearsal(experiments: Sequence[Experiment], units: Scaling, random: np.random.Generator) -> Judge:
@@ -35,14 +40,47 @@ def _rehearsal(experiments: Sequence[Experiment], units: Scaling, random: np.ran
     return Judge(runs, [warmup] * _REPEATS, units)
 
 
-def refit(family: Family, winner: Fit, task: Task) -> tuple[Fit, Fit]:
-    """The candidate that is finally chosen, and its refit on `task`."""
+def refined(family: Family, fit: Fit, task: Task) -> Fit:
+    """`family.refine`, and for a mean of models the same for each."""
+    if not fit.model.companions:
+        return family.refine(fit, task)
+    members = fit.model.members
+    return _mean([family_named(one.family)().continuing(one).refine(Fit(one, 0), task) for one in members])
+
+
+def _mean(fits: Sequence[Fit]) -> Fit:
+    first, *others = fits
+    model = first.model.replace(companions=tuple(fit.model for fit in others))
+    return dataclasses.replace(first, model=model, size=sum(fit.size for fit in fits)) if others else first
+
+
+def refit(fits: Mapping[Fit, Family], winner: Fit, task: Task, *, average: bool) -> tuple[Fit, Fit]:
+    """The candidate that is finally chosen, or the mean of several, and its refit on `task`."""
     if winner.model.dynamics.linear or len(winner.rivals) < 3 or not task.columns.inputs:
-        return winner, family.refine(winner, task)
-    rivals, errors = zip(*winner.rivals[:_RIVALS], strict=True)
-    refits = [family.refine(rival, task) for rival in rivals]
+        return winner, refined(fits[winner], winner, task)
+    shape = np.shape(winner.tested)
+    pool = [
+        (error, rival, family)
+        for fit, family in fits.items()
+        for rival, error in fit.rivals
+        if (fit is winner or average) and not rival.model.dynamics.linear and np.shape(rival.tested) == shape
+    ]
+    _, rivals, families = zip(*sorted(pool, key=lambda entry: entry[0])[:_RIVALS], strict=True)
+    refits = [family.refine(rival, task) for rival, family in zip(rivals, families, strict=True) if rival is rivals[0] or not task.out_of_time]
     stage = _rehearsal(task.experiments, task.outputs, task.random())
     runs = np.clip([stage.residuals(fit.model, None) for fit in refits], -1e6, 1e6)
-    dissent = np.minimum((runs - np.median(runs, axis=0)) ** 2, LOST**2).mean(axis=(1, 2))
-    best = int(np.argmin(np.array(errors) + _DISSENT_WEIGHT * dissent))
-    return rivals[best], refits[best]
+    dissent = runs - np.median(runs, axis=0)
+    tested = np.clip([rival.tested for rival in rivals], -1e6, 1e6)
+
+    def risk(members: list[int]) -> float:
+        error, apart = (np.nanmean(np.minimum(of[members].mean(axis=0) ** 2, LOST**2)) for of in (tested, dissent))
+        return float(error + _DISSENT_WEIGHT * apart)
+
+    chosen = [min(range(len(refits)), key=lambda one: risk([one]))]
+    while average and len(chosen) < min(_MEMBERS, len(refits)):
+        more = min(([*chosen, one] for one in range(len(refits)) if one not in chosen), key=risk)
+        if not risk(more) < risk(chosen):
+            break
+        chosen = more
+    chosen = chosen if risk(chosen) < _WORTH_AVERAGING**2 * risk(chosen[:1]) else chosen[:1]
+    return _mean([rivals[one] for one in chosen]), _mean([refits[one] for one in chosen])

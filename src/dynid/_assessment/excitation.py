@@ -1,0 +1,96 @@
+"""Whether the inputs explain anything, and whether they moved enough to be learned from."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+
+from dynid._assessment.verdict import Verdict
+from dynid._data.data import Experiment
+from dynid._errors import InputError
+from dynid._families.family import Task
+from dynid._families.judge import EXACT, LOST, Fit, Judge
+from dynid._families.lag_scan import LagScan
+from dynid._families.lags import GivenLags, filled
+from dynid._families.sizes import SEARCH_ROWS
+from dynid._solvers.evidence import correlation_time
+from dynid._solvers.regression import least_squares
+from dynid._types import Floats
+
+_BY_THE_MODEL, _BY_REGRESSION = 40.0, 12.0
+"""Twice the log likelihood ratios that chance does not reach, although many models and delays were tried."""
+_UNEXPLAINED = 0.01
+
+
+def checked_against_inputs(quality: tuple[Verdict, str], fit: Fit, judge: Judge, whole: Task) -> tuple[Verdict, str]:
+    """`quality`, lowered if the inputs do not bear it out."""
+    verdict, reason = quality
+    if verdict == "unsupported":
+        return quality
+    task = whole.sampled(SEARCH_ROWS // 2)
+    if _evidence_of_model(fit, judge) < _BY_THE_MODEL and _evidence_of_regression(task) < _BY_REGRESSION:
+        inputs, outputs = ", ".join(task.columns.inputs), ", ".join(task.columns.outputs)
+        return "unsupported", f"the data show no effect of {inputs} on {outputs} beyond what chance would give"
+    limits = [*_sinusoids(task), *_companions(task)]
+    return ("weak", f"{reason}; but {'; and '.join(limits)}") if limits else quality
+
+
+def _evidence_of_model(fit: Fit, judge: Judge) -> float:
+    """How much worse the free run gets on wrong inputs. Errors that wander count as only a few."""
+
+    def error(change: Callable[[Floats], Floats]) -> float:
+        runs = [dataclasses.replace(run, inputs=change(run.inputs)) for run in judge.experiments]
+        return mean_square(dataclasses.replace(judge, experiments=runs).residuals(fit.model, None))
+
+    def mean_square(residuals: Floats) -> float:
+        return float(np.nanmean(np.minimum(residuals**2, LOST**2))) + EXACT**2
+
+    residuals, inputs = judge.residuals(fit.model, None), np.concatenate([run.inputs for run in judge.experiments])
+    independent = (~np.isnan(residuals)).sum() / correlation_time(np.clip(residuals, -LOST, LOST))
+    ends = np.fmin.reduce(inputs) + np.fmax.reduce(inputs)
+    return independent * math.log(max(error(lambda u: u[::-1]), error(lambda u: ends - u)) / mean_square(residuals))
+
+
+def _evidence_of_regression(task: Task) -> float:
+    """The same from one-step errors, which also serves a plant that has no useful free run."""
+    try:
+        return LagScan(task, GivenLags.of(task, None, None, None)).input_evidence()
+    except InputError:
+        return math.inf  # Uneven times leave the question open, and the score stands.
+
+
+def _sinusoids(task: Task) -> Iterator[str]:
+    for column, name in enumerate(task.columns.inputs):
+        periods = [_period(run, column) for run in task.experiments if np.nanstd(run.inputs[:, column]) > 0]
+        if periods and min(periods) > 0 and max(periods) < 1.05 * min(periods):
+            yield f"{name} is a single sinusoid (period {periods[0]:.3g}), so nothing is known of other frequencies"
+
+
+def _period(run: Experiment, column: int) -> float:
+    """That of the one sinusoid which makes up this input, or 0 if there is none."""
+    time, u = run.time - run.time[0], filled(run.inputs)[:, column]
+    peak = int(np.abs(np.fft.rfft(np.interp(np.linspace(0, time[-1], len(u)), time, u - u.mean()))).argmax())
+
+    def unexplained(cycles: float) -> float:
+        angle = 2 * np.pi * cycles * time / time[-1]
+        return _unexplained(u, [np.sin(angle), np.cos(angle)])
+
+    if len(u) < 16 or peak < 2:
+        return 0.0
+    found = minimize_scalar(unexplained, bounds=(peak - 0.7, peak + 0.7))
+    return float(time[-1] / found.x) if found.fun < _UNEXPLAINED else 0.0
+
+
+def _companions(task: Task) -> Iterator[str]:
+    u, names = np.concatenate([filled(task.inputs.standardise(run.inputs)) for run in task.experiments]).T, task.columns.inputs
+    tied = [name for at, name in enumerate(names) if len(u) > 1 and _unexplained(u[at], np.delete(u, at, 0)) < _UNEXPLAINED]
+    if len(tied) > 1:
+        yield f"{', '.join(tied[:-1])} and {tied[-1]} move together, so their separate effects are not known"
+
+
+def _unexplained(values: Floats, regressors: Sequence[Floats] | Floats) -> float:
+    """The share of the variance that a regression leaves."""
+    table = np.column_stack([*regressors, np.ones(len(values))])
+    return float(np.var(values - table @ least_squares(table, values)) / max(np.var(values), 1e-300))
