@@ -29,11 +29,14 @@ if TYPE_CHECKING:
     from dynid._families.sparse.family import SparseODE as SparseODE
     from dynid._families.sparse.formulas import Formulas as Formulas
     from dynid._families.statespace import StateSpace as StateSpace
+    from dynid._families.transfer.family import ProcessModel as ProcessModel
+    from dynid._families.transfer.family import TransferFunction as TransferFunction
     from dynid._language.symbols import unknown as unknown
     from dynid._model.model import Model as Model
     from dynid._model.model import load as load
     from dynid._model.run import Run as Run
     from dynid._model.score import Score as Score
+    from dynid._model.transfer import Transfer as Transfer
     from dynid._search.fit import fit as fit
     from dynid._search.result import Result as Result
     from dynid._solvers.loop import Status as Status
@@ -57,12 +60,15 @@ _HOMES = {
     "NeuralODE": "_families.neural_ode",
     "NeuralStateSpace": "_families.neural_statespace",
     "Parameter": "_assessment.intervals",
+    "ProcessModel": "_families.transfer.family",
     "Result": "_search.result",
     "Run": "_model.run",
     "Score": "_model.score",
     "SparseODE": "_families.sparse.family",
     "StateSpace": "_families.statespace",
     "Status": "_solvers.loop",
+    "Transfer": "_model.transfer",
+    "TransferFunction": "_families.transfer.family",
     "arx_from_state_space": "_dynamics.lifted",
     "compare": "_assessment.compare",
     "controllability_matrix": "_dynamics.lifted",

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
+from scipy import special
 
 from dynid._assessment.combinations import combinations
 from dynid._assessment.doubts import Doubts, close_rivals
-from dynid._assessment.intervals import Covariance, Parameter, estimate
-from dynid._families.fitted import FittedProblem, Optimum
+from dynid._assessment.intervals import LEVEL, Covariance, Parameter, estimate
+from dynid._families.fitted import Estimated, FittedProblem, Optimum
 from dynid._families.judge import Fit
 from dynid._language.syntax import Call, Name, Node, names_in
 from dynid._language.system import System
@@ -40,6 +41,8 @@ class Knowledge:
 
 
 def knowledge(fit: Fit) -> Knowledge:
+    if fit.estimated:
+        return _from_covariance(fit.model, fit.estimated)
     if (fitted := fit.problem) is None:
         return Knowledge(states=_free_form_states(fit.model))
     covariance, system, theta = Covariance.of(fitted), fitted.field.system, fitted.point.theta
@@ -72,6 +75,21 @@ def knowledge(fit: Fit) -> Knowledge:
         sensor=sensor,
     )
     return dataclasses.replace(known, findings=_findings(known, rivals))
+
+
+def _from_covariance(model: Model, found: Estimated) -> Knowledge:
+    """Times and frequencies are positive, so their intervals are taken on a logarithmic scale."""
+    stds = np.nan_to_num(np.sqrt(np.diag(found.covariance)), nan=math.inf, posinf=math.inf)
+    reach, parameters = special.stdtrit(found.freedom, (1 + LEVEL) / 2), {}
+    for (name, value), std in zip(found.values.items(), stds.tolist(), strict=True):
+        sides, kind = np.array([-reach, reach]) * std, name.partition("[")[0]
+        limits = value * np.exp(sides / value) if kind.startswith("tau") or kind.endswith("frequency") else value + sides
+        parameters[name] = Parameter(value, std, *np.maximum(limits, 0 if kind == "dead_time" else -math.inf).tolist())
+    fitted = [(at, name) for at, name in enumerate(parameters) if 0 < stds[at] < math.inf]
+    correlations = {a: {b: float(found.covariance[i, j] / stds[i] / stds[j]) for j, b in fitted} for i, a in fitted}
+    verdicts = {name: _parameter_verdict(name, value, False, ()) for name, value in parameters.items()}
+    states = _free_form_states(model)
+    return Knowledge(states=states, parameters=parameters, correlations=correlations, identifiability=verdicts)
 
 
 def _deriving(fitted: FittedProblem, functions: dict[str, Callable[[Floats], float]]) -> FittedProblem:

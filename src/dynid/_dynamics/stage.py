@@ -64,6 +64,10 @@ class InputStage:
         The unit of a continuous model's time. None for a discrete model.
     taps
         The (input, lag) pairs that a discrete model reads. Before the first row an input keeps its first value.
+    dead_times
+        If there are any, a continuous model reads the inputs of `taps`, each this much later.
+    before
+        The inputs before the training record, in the user's units, if they were given.
     runs
         If not None, a continuous model reads two more inputs: the time in the user's units, and the place of the
         experiment among these names (-1 for any other).
@@ -76,6 +80,13 @@ class InputStage:
     taps: Taps = ()
     hold: Hold = "zero"
     runs: tuple[str, ...] | None = None
+    dead_times: tuple[float, ...] = ()
+    before: tuple[float, ...] | None = None
+
+    @property
+    def channels(self) -> list[int]:
+        """The input that each input of continuous dynamics is."""
+        return [column for column, _ in self.taps] or list(range(len(self.inputs.scale)))
 
     @property
     def lead(self) -> int:
@@ -86,6 +97,7 @@ class InputStage:
         return dataclasses.replace(self, taps=taps)
 
     def track(self, experiment: Experiment, *, replay: bool = False) -> Track:
+        """With `replay`, the inputs before the record are those before the training record."""
         counts = self._count_steps(experiment)
         if counts.sum() > 16 * len(experiment) + MAX_EXTRA_STEPS:
             raise InputError(
@@ -105,12 +117,37 @@ class InputStage:
         ends = np.concatenate([u[1:], u[-1:]]) if self.hold == "linear" else u
         lengths = np.diff(time, append=time[-1])[:, None] / self.time_scale
         unknown[np.setdiff1d(np.arange(len(time)), rows, assume_unique=True)] = False
+        if self.dead_times:
+            known = replay and self.before is not None
+            earlier = self.inputs.standardise(np.array(self.before)) if known else u[0]
+            return self._delayed(Track(u, outputs, unknown, rows), time, earlier, known)
         if self.runs is not None:
             run = self.runs.index(experiment.name) if experiment.name in self.runs else -1
             context = np.column_stack([experiment.time[0] + time, np.full(len(time), run)])
             u, ends = np.hstack([u, context]), np.hstack([ends, np.concatenate([context[1:], context[-1:]])])
         drive = np.hstack([u, ends, lengths])
         return Track(drive, outputs, np.pad(unknown, [(0, 0), (0, drive.shape[1] - unknown.shape[1])]), rows)
+
+    def _delayed(self, plain: Track, time: Floats, earlier: Floats, known: bool) -> Track:
+        """The track with a further step wherever a delayed input jumps or bends, so that the hold stays exact."""
+        u, slack, linear = plain.drive, 1e-11 * self.step, self.hold == "linear"
+        paths = list(zip(self.channels, self.dead_times, strict=True))
+        changes = linear | (np.diff(u, axis=0, prepend=earlier[None]) != 0)
+        extra = np.unique(np.concatenate([time[changes[:, column]] + late for column, late in paths]))
+        extra = extra[(extra < time[-1]) & (np.searchsorted(time, extra - slack) == np.searchsorted(time, extra + slack))]
+        grid = np.union1d(time, extra)
+        ends, places = np.append(grid[1:], grid[-1]), np.searchsorted(grid, time)
+        drive, unknown = np.empty((len(grid), 2 * len(paths) + 1)), np.zeros((len(grid), 2 * len(paths) + 1), bool)
+        for path, (column, late) in enumerate(paths):
+            source = np.searchsorted(time, (grid + ends) / 2 - late + slack) - 1
+            for side, at in [(path, grid), (path + len(paths), ends)]:
+                values = np.interp(at - late, time, u[:, column]) if linear else u[source, column]
+                drive[:, side] = np.where(source < 0, earlier[column], values)
+            unknown[:, path] = np.where(source < 0, not known, plain.unknown[source, column])
+        drive[:, -1] = (ends - grid) / (self.time_scale or 1)
+        outputs = np.full((len(grid), plain.outputs.shape[1]), np.nan)
+        outputs[places] = plain.outputs
+        return Track(drive, outputs, unknown, places[plain.rows])
 
     def _count_steps(self, experiment: Experiment) -> Floats:
         """The model's steps in each interval of the record."""

@@ -35,6 +35,8 @@ class Task:
     """For a short record, the same task with other parts held out."""
     held_out: "Task | None" = None
     """For a family that is fitted to all rows at once, the task with some held out, to choose its sizes on."""
+    logged: Sequence[Experiment] = ()
+    """The experiments as they were logged, if rows of rest have been put before them."""
     deadline: float | None = None
     """The `time.monotonic` at which to stop. Without one, effort is counted in iterations."""
     memo: dict[Any, Any] = dataclasses.field(default_factory=dict)
@@ -73,7 +75,7 @@ class Task:
         count = min(len(blocks), round(rows / np.mean([len(block) for block in blocks])))
         chosen = np.unique(np.linspace(0, len(blocks) - 1, count).round().astype(int))
         measured = [blocks[index] for index in chosen if not np.isnan(blocks[index].outputs).all()]
-        return dataclasses.replace(self, experiments=measured) if measured else self
+        return dataclasses.replace(self, experiments=measured, logged=()) if measured else self
 
     def choose(self, fits: Sequence[Fit], finalists: int = 12) -> Fit:
         """The judge's choice. On a short record, where one held-out part picks by luck, the best go round all parts."""

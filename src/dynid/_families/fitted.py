@@ -32,6 +32,15 @@ class Optimum:
 
 
 @dataclass(frozen=True, eq=False)
+class Estimated:
+    """Named values, their covariance in the same order, and the degrees of freedom of the noise behind it."""
+
+    values: dict[str, float]
+    covariance: Floats
+    freedom: float
+
+
+@dataclass(frozen=True, eq=False)
 class FittedProblem:
     """``(problem.cost(point) + prior.cost(point.theta)) / variance`` is minus twice the log likelihood.
 

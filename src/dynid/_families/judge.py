@@ -11,7 +11,7 @@ import numpy as np
 from dynid._data.data import Experiment
 from dynid._dynamics.kernels import roll
 from dynid._dynamics.scaling import Scaling
-from dynid._families.fitted import FittedProblem
+from dynid._families.fitted import Estimated, FittedProblem
 from dynid._families.sparse.formulas import Formulas
 from dynid._inference.runs import predict_ahead, run_after_warmup
 from dynid._model.model import DIVERGED, Model
@@ -49,6 +49,8 @@ class Fit:
         Its residuals on all parts of the record in turn, if it took part in a cross-validation.
     problem
         What was solved, if the parameters have names and so deserve intervals.
+    estimated
+        Its named parameters, if the family has worked out their covariance itself.
     formulas
         If its terms were discovered: its equations, and then those that fit equally well.
     coordinates
@@ -65,6 +67,7 @@ class Fit:
     notes: tuple[str, ...] = ()
     tested: Floats | None = None
     problem: FittedProblem | None = None
+    estimated: Estimated | None = None
     formulas: tuple[Formulas, ...] = ()
     coordinates: Mapping[str, Literal["up-to-scale", "arbitrary"]] = field(default_factory=dict)
     errors: dict[tuple["Judge", int | None], Floats] = field(default_factory=dict, repr=False, init=False)

@@ -21,6 +21,7 @@ _GAIN = 0.96
 """A larger network must lower the held-out error to this share."""
 _MOST_PARAMETERS = 700
 _VALUES_PER_PARAMETER = 4
+_FINALISTS = 5
 _FINAL_VALUES = 5_000_000
 """Measured values times iterations, in the fit to all rows."""
 
@@ -132,11 +133,15 @@ class NeuralStateSpace(Family):
             best = min((draw.started(rows).advanced(20) for draw in draws), key=lambda one: one.run.error)
             return dataclasses.replace(best.advanced(60).fit, again=lambda other: fitted(design, other))
 
-        fits = [fitted(design, task) for design in designs]
-        rival = task.judge.leaders.get(None)
-        if rival and rival[1] not in fits and min(map(task.judge.error, fits)) > 1.3 * rival[0]:
-            return task.judge.best(fits)
-        return task.choose(fits, 4)
+        rival = task.judge.leaders.get(None, (math.inf,))[0]
+        fits = {fitted(design, task): design for design in designs}
+        if min(map(task.judge.error, fits)) > 1.3 * rival:
+            return task.judge.best(list(fits))
+        best = fits[min(fits, key=lambda fit: fit.misfit * task.judge.error(fit))]
+        for attempt in range(10, 14):
+            other = dataclasses.replace(best, attempt=attempt, states=self.states or best.states + attempt % 2)
+            fits[fitted(other, task)] = other
+        return task.choose(sorted(fits, key=lambda fit: fit.misfit * task.judge.error(fit))[:_FINALISTS], _FINALISTS)
 
     def _grown(self, leader: Candidate) -> Candidate:
         """Add units, or states too, for as long as that helps. Given a budget, keep trying until it is spent."""

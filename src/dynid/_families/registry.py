@@ -10,10 +10,11 @@ from dynid._families.neural_ode import NeuralODE
 from dynid._families.neural_statespace import NeuralStateSpace
 from dynid._families.sparse.family import SparseODE
 from dynid._families.statespace import StateSpace
+from dynid._families.transfer.family import ProcessModel, TransferFunction
 
-AUTOMATIC: tuple[type[Family], ...] = (ARX, StateSpace, NARX, NeuralStateSpace, NeuralODE)
+AUTOMATIC: tuple[type[Family], ...] = (ARX, StateSpace, NARX, NeuralStateSpace, NeuralODE, ProcessModel)
 """Those that compete when none is named."""
-_ON_REQUEST: tuple[type[Family], ...] = (Equations, SparseODE, HiddenPhysics)
+_ON_REQUEST: tuple[type[Family], ...] = (TransferFunction, Equations, SparseODE, HiddenPhysics)
 FAMILIES = {family.name: family for family in AUTOMATIC + _ON_REQUEST}
 
 

@@ -112,15 +112,16 @@ def _first_guess(dynamics: Dynamics, noise: Noise, track: Track) -> tuple[Floats
     centre = anchors.mean(axis=0)
     spread = np.vstack([(anchors - centre) / np.sqrt(len(anchors)), 1e-2 * np.eye(dynamics.states)])
     root = gram_root(spread)
-    if dynamics.linear or not dynamics.continuous:
+    if dynamics.linear or not (dynamics.continuous or None in dynamics.state_outputs):
         return centre, 3 * root
-    # A nonlinear field is only valid near its data: start from the anchor whose free run fits the first rows best.
+    # Hidden states are only valid near their data: start from the anchor whose free run fits the first rows best.
     known = dynamics.started(anchors, np.tile(track.drive[0], (len(anchors), 1)))
     guesses = anchors if known is anchors else np.concatenate([anchors, known])
     x, errors = guesses, np.zeros(len(guesses))
     seen = measured_rows(track.outputs)
-    elapsed = np.cumsum(track.drive[:, -1])
-    last = max(seen[:_GUESS_ROWS].max(initial=0), np.searchsorted(elapsed, 1.0))
+    last = seen[:_GUESS_ROWS].max(initial=0)
+    if dynamics.continuous:
+        last = max(last, np.searchsorted(np.cumsum(track.drive[:, -1]), 1.0))
     for drive, y in zip(track.drive[: last + 1], track.outputs, strict=False):
         x, predicted = advance_each(dynamics, x, np.tile(drive, (len(x), 1)))
         errors += np.where(np.isnan(y), 0.0, predicted - y) ** 2 @ np.ones(len(y))

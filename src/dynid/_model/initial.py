@@ -23,9 +23,10 @@ def default_warmup(parts: Parts, track: Track) -> int:
         return 0
     needed = max(-(-parts.dynamics.states // parts.dynamics.outputs), parts.stage.lead)
     wanted = max(50, 2 * needed)
-    if parts.dynamics.continuous:
+    if parts.stage.time_scale is not None:
         elapsed = np.cumsum(track.drive[:, -1])[track.rows[measured]]
-        wanted = max(wanted, int(np.searchsorted(elapsed - elapsed[0], 2 * np.pi)))
+        late = max(parts.stage.dead_times, default=0) / parts.stage.time_scale
+        wanted = max(wanted, int(np.searchsorted(elapsed - elapsed[0], 2 * np.pi + 2 * late)))
     return int(measured[min(max(min(wanted, len(measured) // 4), needed), len(measured)) - 1]) + 1
 
 

@@ -41,6 +41,7 @@ def matrices(
         x, line = units.standardise(arguments[:n]), arguments[n:]
         u = (line - stage.inputs.offset[columns]) / stage.inputs.scale[columns]
         if stage.time_scale is not None:
+            u = u[np.array(stage.channels, int)]
             y = dynamics.advance(x, jnp.concatenate([u, u, np.zeros(1)]))[1]
             return jnp.concatenate(
                 [units.scale * dynamics.derivative(x, u) / stage.time_scale, stage.outputs.restore(y)]

@@ -27,6 +27,7 @@ from dynid._model.matrices import Matrices, matrices
 from dynid._model.parts import Parts
 from dynid._model.run import Run
 from dynid._model.score import Score
+from dynid._model.transfer import Transfer, transfer_parameters, transfers, with_transfer_parameters
 from dynid._types import Floats
 
 DIVERGED = 1e8
@@ -55,7 +56,12 @@ class Model(Parts):
     @property
     def parameters(self) -> dict[str, float]:
         """The values of the named parameters and of the fitted starts. Black-box families have none."""
-        return parameter_values(self)
+        return transfer_parameters(self) if self.stage.dead_times else parameter_values(self)
+
+    @property
+    def transfer_functions(self) -> dict[tuple[str, str], Transfer]:
+        """Of a `TransferFunction` or `ProcessModel`, by the names of the input and the output."""
+        return transfers(self)
 
     @property
     def equations(self) -> str:
@@ -70,6 +76,8 @@ class Model(Parts):
     @numerics()
     def with_parameters(self, parameters: Mapping[str, float]) -> "Model":
         """The same equations with new values for some parameters, constants or fitted starts such as ``x(0)``."""
+        if self.stage.dead_times and isinstance(parameters, Mapping):
+            return with_transfer_parameters(self, parameters)
         return with_parameters(self, parameters)
 
     @numerics()
@@ -214,7 +222,7 @@ class Model(Parts):
                 f"Give the states ({', '.join(self.state_names)}) and the inputs ({', '.join(self.inputs)})."
             )
         rows = self.state_units.standardise(np.atleast_2d(x))
-        held = np.broadcast_to(self.stage.inputs.standardise(u), (len(rows), u.shape[-1]))
+        held = np.broadcast_to(self.stage.inputs.standardise(u), (len(rows), u.shape[-1]))[:, self.stage.channels]
         if self.stage.runs is not None:
             times = np.broadcast_to(self.columns.span[0] if time is None else time, len(rows))
             held = np.column_stack([held, times, np.full(len(rows), -1.0)])
@@ -224,7 +232,7 @@ class Model(Parts):
 
     @functools.cached_property
     def matrices(self) -> Matrices:
-        """A linear model as state-space matrices, delays and offsets included."""
+        """A linear model as state-space matrices, with its offsets, and with its delays unless they are dead times."""
         if not self.dynamics.linear:
             raise AttributeError(f"This {self.family} model is nonlinear and has no matrices.")
         with numerics():

@@ -20,6 +20,7 @@ from dynid._dynamics.lagged import Lagged, Polynomial
 from dynid._dynamics.linear import Linear
 from dynid._dynamics.neural_step import NeuralStep
 from dynid._dynamics.noise import Noise
+from dynid._dynamics.paths import Paths
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import InputStage
 from dynid._errors import InputError
@@ -36,6 +37,7 @@ _FORMS: dict[str, type[Dynamics]] = {
     "neural-step": NeuralStep,
     "lagged": Lagged,
     "polynomial": Polynomial,
+    "paths": Paths,
     "field": NeuralField,
     "deep-field": DeepField,
     "equations": EquationField,
@@ -77,8 +79,7 @@ def _described(model: Parts) -> tuple[dict[str, Any], dict[str, Any]]:
         "sizes": {field.name: getattr(dynamics, field.name) for field in fields if field.type is not Array},
         "stage": {"step": stage.step, "time_scale": stage.time_scale, "taps": stage.taps, "hold": stage.hold},
     }
-    if stage.runs is not None:
-        header["stage"]["runs"] = stage.runs
+    header["stage"] |= {name: value for name in ("runs", "dead_times", "before") if (value := getattr(stage, name))}
     arrays = {
         "inputs": np.stack([stage.inputs.offset, stage.inputs.scale]),
         "outputs": np.stack([stage.outputs.offset, stage.outputs.scale]),
@@ -210,7 +211,9 @@ def _check(model: Parts) -> None:
     )
     if isinstance(dynamics, EquationField):
         _check_equations(dynamics, model)
-    inputs += 0 if stage.runs is None else 2
+    if isinstance(dynamics, Paths) or stage.dead_times:
+        _check_paths(dynamics, stage)
+    inputs = len(stage.channels) + (0 if stage.runs is None else 2)
     _require(dynamics.inputs == (inputs if dynamics.continuous else len(stage.taps)), "its inputs have other sizes")
     sources = noise.process.shape[1]
     _require(
@@ -233,6 +236,18 @@ def _check(model: Parts) -> None:
             and network.origins.shape == network.first_measured.shape == (runs,),
             "its state network has other sizes",
         )
+
+
+def _check_paths(paths: Dynamics, stage: InputStage) -> None:
+    _require(
+        isinstance(paths, Paths)
+        and len(paths.orders) == len(paths.targets) == len(stage.taps) == len(stage.dead_times)
+        and sum(paths.orders) == paths.states
+        and min(paths.orders) > 0 <= min(paths.targets)
+        and all(0 <= late < math.inf for late in stage.dead_times)
+        and (stage.before is None or np.isfinite(stage.inputs.standardise(np.array(stage.before, float))).all()),
+        "its paths do not match",
+    )
 
 
 def _check_equations(field: EquationField, model: Parts) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from dynid._assessment.excitation import checked_against_inputs
 from dynid._assessment.identifiability import knowledge
 from dynid._assessment.verdict import verdict
-from dynid._data.data import Data
+from dynid._data.data import Data, Experiment
 from dynid._dynamics.kernels import numerics
 from dynid._dynamics.scaling import Scaling
 from dynid._dynamics.stage import Hold
@@ -153,11 +153,13 @@ def _result(
             final = scored if scored.model.dynamics.continuous else with_starts(scored, whole)
         scored = final
     # The rehearsal may have put another family's model first.
-    replaced = winner if scored.model.family == winner.model.family else None
+    replaced = next(fit for fit in [winner, *fits] if fit.model.family == scored.model.family)
     others = sorted((fit for fit in fits if fit is not replaced), key=lambda fit: judge.error(fit, horizon))
     ranking = tuple((fit.model, _score(judge, fit, horizon)) for fit in [scored, *others])
     score = ranking[0][1]
-    tested = scored_on != "training" or (structured and task.measurements >= final.size + max(final.size, _SPARE))
+    tested = scored_on != "training" or (
+        (structured or final.estimated is not None) and task.measurements >= final.size + max(final.size, _SPARE)
+    )
     quality = verdict(score, judge.baseline(horizon), tested, bool(task.columns.inputs))
     if not structured and task.columns.inputs:
         quality = checked_against_inputs(quality, scored, judge, whole)
@@ -239,14 +241,15 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int, structured: bo
     varying = [run.inputs[:, np.fmax.reduce(run.inputs) > np.fmin.reduce(run.inputs)] for run in experiments]
     if missing := sum(int(np.isnan(inputs).sum()) for inputs in varying):
         notes += (f"{missing} missing input values were bridged by the {hold} hold.",)
-    if any(inputs.size for inputs in varying) and (
-        skips := sum(int((np.diff(run.time) > 1.5 * columns.dt).sum()) for run in given)
-    ):
+    steps = [np.diff(run.time) for run in given if len(run) > 1]
+    skips = sum(int((own > 1.5 * max(np.median(own), columns.dt)).sum()) for own in steps)
+    if skips and any(inputs.size for inputs in varying):
         notes += (f"At {skips} longer steps in time, the inputs were continued by the {hold} hold.",)
     inputs = start.stage.inputs if start else Scaling.of(np.concatenate([run.inputs for run in given]))
     outputs = start.stage.outputs if start else Scaling.of(np.concatenate([run.outputs for run in given]))
+    logged: list[Experiment] = []
     if experiments and not structured and (rested := at_rest_before(experiments, columns.dt, outputs)):
-        experiments = rested
+        logged, experiments = experiments, rested
         notes += ("The input steps right at the start, so the plant is taken to be at rest before it.",)
     judge = judge_on(experiments, outputs, held_out=False)
     if structured and max(map(len, experiments)) > 1:
@@ -255,7 +258,8 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int, structured: bo
         raise InputError(
             "Too few rows: no experiment has two rows with a measured output. Check the experiment column."
         )
-    return Task(experiments, columns, inputs, outputs, judge, hold, whole_number(seed, "The seed", 0)), notes
+    seed = whole_number(seed, "The seed", 0)
+    return Task(experiments, columns, inputs, outputs, judge, hold, seed, logged=logged), notes
 
 
 def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
@@ -271,8 +275,8 @@ def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
     if split := hold_out(whole.experiments, whole.inputs, whole.outputs):
         parts = range(PARTS - 1 if whole.rows <= _CROSS_VALIDATED and whole.measurements <= 2 * _CROSS_VALIDATED else 0)
         others = filter(None, (hold_out(whole.experiments, whole.inputs, whole.outputs, part) for part in parts))
-        rotations = [dataclasses.replace(whole, experiments=rows, judge=judge) for rows, judge in others]
-        return dataclasses.replace(whole, experiments=split[0], judge=split[1], rotations=rotations), "held-out"
+        rotations = [dataclasses.replace(whole, experiments=rows, judge=judge, logged=()) for rows, judge in others]
+        return dataclasses.replace(whole, experiments=split[0], judge=split[1], rotations=rotations, logged=()), "held-out"
     return whole, "training"
 
 

@@ -88,7 +88,10 @@ class Result(Knowledge):
             ("Verdict", f"{self.verdict}: {self.reason}"),
             ("Status", f"{self.status}: {self.status.reason}"),
         ]
-        if self.model.dt is None:
+        if self.model.stage.dead_times:
+            for place, (pair, transfer) in enumerate(self.model.transfer_functions.items()):
+                lines.append(("" if place else "Transfer", f"{' -> '.join(pair)}: {transfer}"))
+        elif self.model.dt is None:
             lines.append(("States", ", ".join(f"{name} ({verdict})" for name, verdict in self.states.items())))
         for rank, formulas in enumerate(self.formulas):
             label = f"Rival {rank}" if rank else "Equations"

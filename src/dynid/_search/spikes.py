@@ -122,7 +122,7 @@ def _not_caused(bad: Booleans, inputs: Floats) -> Booleans:
     for steps in np.abs(np.diff(filled(inputs), axis=0, prepend=filled(inputs)[:1])).T:
         jumps = np.pad(steps > 0.2 * steps.max(), (_LONGEST_DELAY, 0))
         hits = np.array([jumps[firsts + _LONGEST_DELAY - lag].sum() for lag in lags])
-        chance = special.gammainc(np.maximum(hits, 1e-9), len(firsts) * jumps.sum() / len(bad)) * (lags + 4)
+        chance = special.gammainc(np.maximum(hits, 1e-9), len(firsts) * jumps.sum() / len(bad)) * (lags + 2) ** 2
         if chance.min() < 0.05:
             caused |= jumps[firsts + _LONGEST_DELAY - chance.argmin()]
     return bad & ~caused[np.cumsum(begins) - 1]

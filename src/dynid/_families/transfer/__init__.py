@@ -1,0 +1,1 @@
+"""Transfer functions with dead time, and process models."""

@@ -1,0 +1,201 @@
+"""The free-run error of one output. Gains, zeros, offsets and starts are linear, and are solved for at every step."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from dynid._data.data import Experiment
+from dynid._dynamics.paths import Paths
+from dynid._dynamics.stage import InputStage
+from dynid._families.transfer.path import Path
+from dynid._solvers.evidence import correlation_time
+from dynid._solvers.loop import Problem, Solution, Status, solve
+from dynid._solvers.normal import Normal
+from dynid._solvers.shooting import Shooting
+from dynid._solvers.unknowns import Point, Prior
+from dynid._types import Floats
+
+NUDGE = 1e-6
+_FLOOR = 1e-7
+_REMEMBERED_ROWS = 2_000_000
+
+
+class Record:
+    """Experiments end to end, and the responses of paths on them."""
+
+    def __init__(self, experiments: Sequence[Experiment], stage: InputStage) -> None:
+        assert stage.time_scale is not None
+        self.experiments, self.stage, self.dt = experiments, stage, stage.time_scale
+        self.times = [(run.time - run.time[0]) / self.dt for run in experiments]
+        self.outputs = stage.outputs.standardise(np.concatenate([run.outputs for run in experiments]))
+        self.owners = np.repeat(np.arange(len(experiments)), list(map(len, experiments)))
+        self.duration = max(time[-1] for time in self.times)
+        self.levels = np.array([stage.track(run).drive[0, : run.inputs.shape[1]] for run in experiments])
+        remember = functools.lru_cache(max(min(_REMEMBERED_ROWS // len(self.owners), 256), 8))
+        self.forced, self.free, self._runs = remember(self._forced), remember(self._free), remember(self._shooting)
+
+    def _shooting(self, column: int, dead_time: float) -> tuple[Shooting, Floats]:
+        stage = dataclasses.replace(self.stage, taps=((column, 0),), dead_times=(dead_time * self.dt,))
+        tracks = [stage.track(run) for run in self.experiments]
+        problem = Shooting(Paths(states=1, inputs=1, outputs=1, orders=(1,), targets=(0,)), tracks)
+        return problem, np.concatenate([first + track.rows for first, track in zip(problem.firsts, tracks, strict=True)])
+
+    def _states(self, path: Path, problem: Shooting, starts: Floats) -> Floats:
+        n = path.shape.order
+        form = Paths(states=n, inputs=1, outputs=1, orders=(n,), targets=(0,))
+        problem.dynamics = form.with_blocks(denominator=path.denominator[:-1], rate=np.array(path.rate))
+        return problem.run(Point(problem.dynamics.theta, starts))[0]
+
+    def _forced(self, path: Path) -> Floats:
+        """[row, power]: the states from rest, and then the derivative of the last."""
+        problem, rows = self._runs(path.column, path.dead_time)
+        x = self._states(path, problem, np.array([path.at_rest(u[path.column]) for u in self.levels]))[rows]
+        return np.column_stack([x, problem.drive[rows, 0] - x @ path.denominator[:-1]])
+
+    @functools.cached_property
+    def _idle(self) -> tuple[Shooting, Floats]:
+        problem, rows = self._shooting(0, 0.0)
+        problem.drive = problem.drive * [0, 0, 1]
+        return problem, rows
+
+    def _free(self, path: Path) -> Floats:
+        """The states after a pulse, which span every response to a start."""
+        problem, rows = self._idle
+        return self._states(path, problem, np.tile(np.eye(path.shape.order)[-1], (len(self.times), 1)))[rows]
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    """Paths into one `output`, with the linear values that fit best. The experiments begin `at_rest`, or anywhere."""
+
+    record: Record
+    output: int
+    paths: tuple[Path, ...]
+    at_rest: bool
+    status: Status = Status.CONVERGED
+    iterations: int = 0
+
+    @property
+    def integrators(self) -> int:
+        return max((path.shape.integrators for path in self.paths), default=0)
+
+    @functools.cached_property
+    def seen(self) -> Floats:
+        return np.flatnonzero(~np.isnan(self.record.outputs[:, self.output]))
+
+    def _powers(self) -> Floats:
+        """The responses of a chain of integrators to a constant. The last is shared by all experiments."""
+        time = np.concatenate(self.record.times) / self.record.duration
+        return np.column_stack([time**power / math.factorial(power) for power in range(self.integrators + 1)])
+
+    @functools.cached_property
+    def shared(self) -> Floats:
+        """[row, weight]: each path's terms, and then the offset or drift."""
+        terms = [self.record.forced(path) @ path.numerators for path in self.paths]
+        return np.column_stack([*terms, self._powers()[:, -1]])
+
+    @functools.cached_property
+    def own(self) -> Floats:
+        """[row, weight]: what each experiment has its own weights of."""
+        free = [] if self.at_rest else [self.record.free(dataclasses.replace(p, dead_time=0.0)) for p in self.paths]
+        return np.column_stack([self._powers()[:, :-1], *free])
+
+    @functools.cached_property
+    def known(self) -> Floats:
+        """The shared weights that are given, and NaN for the others."""
+        each = [[math.nan if (gain := p.shape.gain) is None else gain, *[math.nan] * p.shape.zeros] for p in self.paths]
+        return np.concatenate([*each, [math.nan]])
+
+    def beside_starts(self, columns: Floats) -> tuple[Floats, list[Floats]]:
+        """What each experiment's own weights cannot explain of `columns` on the measured rows, and those weights."""
+        left, weights, owners = columns[self.seen], [], self.record.owners[self.seen]
+        if not self.own.size:
+            return left, [np.zeros((0, columns.shape[1]))] * len(self.record.times)
+        edges = np.searchsorted(owners, np.arange(1, len(self.record.times)))
+        for own, part in zip(np.split(self.own[self.seen], edges), np.split(left, edges), strict=True):
+            weights.append(np.linalg.lstsq(own, part, rcond=1e-9)[0])
+            part -= own @ weights[-1]
+        return left, weights
+
+    @functools.cached_property
+    def solved(self) -> tuple[Floats, Floats, Floats]:
+        """The shared weights, each experiment's own, and the errors on the measured rows."""
+        weights, unknown = self.known.copy(), np.isnan(self.known)
+        target = self.record.outputs[:, self.output] - self.shared[:, ~unknown] @ weights[~unknown]
+        table, own = self.beside_starts(np.column_stack([self.shared[:, unknown], target]))
+        sizes = np.linalg.norm(self.shared[self.seen][:, unknown], axis=0) + 1e-300
+        weights[unknown] = np.linalg.lstsq(table[:, :-1] / sizes, table[:, -1], rcond=1e-10)[0] / sizes
+        mix = np.append(-weights[unknown], 1)
+        return weights, np.array([part @ mix for part in own]), table @ mix
+
+    @property
+    def errors(self) -> Floats:
+        finite = np.isfinite(self.shared).all() and np.isfinite(self.own).all()
+        return self.solved[2] if finite else np.full(len(self.seen), math.inf)
+
+    @property
+    def variance(self) -> float:
+        return float(np.mean(self.errors**2)) + _FLOOR**2
+
+    @property
+    def size(self) -> int:
+        starts = self.integrators if self.at_rest else sum(path.shape.order for path in self.paths)
+        return len(self.variables) + int(np.isnan(self.known).sum()) + starts * len(self.record.times)
+
+    def beats(self, other: "Answer") -> bool:
+        """By the Bayesian information criterion, with errors that wander counted as fewer."""
+        closer = min(self, other, key=lambda answer: answer.variance)
+        if not math.isfinite(closer.variance):
+            return False
+        count = max(len(self.seen) / correlation_time(closer.errors[:, None]), min(len(self.seen), 12))
+        return count * math.log(self.variance / other.variance) < max(math.log(count), 4) * (other.size - self.size)
+
+    @property
+    def variables(self) -> Floats:
+        return np.concatenate([[], *(path.variables for path in self.paths)])
+
+    def with_variables(self, values: Floats) -> Self:
+        parts = np.split(values, np.cumsum([len(path.variables) for path in self.paths])[:-1])
+        return self.replace(paths=tuple(map(Path.with_variables, self.paths, parts)))
+
+    def replace(self, **changes: object) -> Self:
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    def advanced(self, iterations: int, only: int | None = None, tolerance: float = 1e-4) -> Self:
+        """Move the poles and dead times of all paths, or of `only` one."""
+        free = np.concatenate([[only in (None, at)] * len(p.variables) for at, p in enumerate(self.paths)]).astype(bool)
+        if not free.any():
+            return self
+        lower, upper = np.hstack([path.bounds(self.record.duration) for path in self.paths])
+        # A dead time moves on the scale of the path's own response.
+        scales = [[1.0] * len(p.logs) + [max(0.3 / p.rate, 1)] * (p.shape.dead_time is None) for p in self.paths]
+        prior = Prior(free, lower, upper, scale=np.concatenate(scales), reach=1.5)
+        start = Solution(Point(np.clip(self.variables, lower, upper), np.zeros((0, 0))))
+        floor = len(self.seen) * (0.01 * _FLOOR) ** 2
+        found = solve(_Projected(self, free), start, prior, iterations=iterations, tolerance=tolerance, floor=floor)
+        status = Status.CONVERGED if found.status is Status.STALLED else found.status  # A dead time's cost has kinks.
+        return self.with_variables(found.point.theta).replace(status=status, iterations=self.iterations + found.iterations)
+
+
+@dataclass(eq=False)
+class _Projected(Problem):
+    """There are only a few variables, and a dead time moves the steps of the track, so slopes are by differences."""
+
+    answer: Answer
+    free: Floats
+
+    def cost(self, point: Point) -> float:
+        return float((self.answer.with_variables(point.theta).errors ** 2).sum())
+
+    def linearise(self, point: Point) -> Normal:
+        size, errors = len(point.theta), self.answer.with_variables(point.theta).errors
+        jacobian = np.zeros((len(errors), size))
+        for at in np.flatnonzero(self.free):
+            jacobian[:, at] = (self.answer.with_variables(point.theta + NUDGE * np.eye(size)[at]).errors - errors) / NUDGE
+        gradient = Point(errors @ jacobian, point.states)
+        return Normal(errors @ errors, gradient, jacobian.T @ jacobian, np.zeros((0, 0, size)), np.zeros((0, 0, 0)))
