@@ -21,6 +21,10 @@ def _physics(text: str, metavar: str | None = None) -> Any:
     return typer.Option(metavar=metavar, help=f"For hidden-physics: {text}")
 
 
+def _known(text: str, metavar: str = "[INPUT=]V") -> Any:
+    return typer.Option(metavar=metavar, help=f"For process or transfer-function, if known: {text} Repeats.")
+
+
 def fit(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Measurements. Each file is one run.")],
     outputs: Annotated[list[str], typer.Option("-y", "--output", metavar="COLUMN", help="A measured output. Repeats.")],
@@ -34,7 +38,12 @@ def fit(
         list[Path] | None, typer.Option(metavar="FILE", help="Choose and score on this record.")
     ] = None,
     model: Annotated[
-        str, typer.Option(metavar="NAME", help="auto, arx, statespace, narx, neural-ode, sparse-ode or hidden-physics.")
+        str,
+        typer.Option(
+            metavar="NAME",
+            help="auto, arx, statespace, transfer-function, process, narx, neural-statespace, neural-ode, sparse-ode "
+            "or hidden-physics.",
+        ),
     ] = "auto",
     equations: Annotated[
         Path | None,
@@ -53,7 +62,7 @@ def fit(
     states: Annotated[
         str | None, typer.Option(metavar="N", help="The number of states, or names such as x,y,z.")
     ] = None,
-    lags: Annotated[int | None, typer.Option(metavar="N", help="Past outputs of arx and narx.")] = None,
+    lags: Annotated[int | None, typer.Option(metavar="N", help="Past outputs of arx and narx; time constants of process.")] = None,
     input_lags: Annotated[
         str | None, typer.Option(metavar="N[,N]", help="Values of each input in arx and narx.")
     ] = None,
@@ -70,7 +79,16 @@ def fit(
         typer.Option("--feature", metavar="TERM", help="For an ODE: a candidate term such as x*y. Repeats."),
     ] = None,
     stiffness: Annotated[float | None, typer.Option(help="For an ODE: measurement noise over process noise.")] = None,
-    focus: Annotated[str | None, typer.Option(metavar="NAME", help="For statespace: simulation or prediction.")] = None,
+    focus: Annotated[str | None, typer.Option(metavar="NAME", help="For statespace and neural-statespace: simulation or prediction.")] = None,
+    poles: Annotated[int | None, typer.Option(metavar="N", help="For transfer-function: how many.")] = None,
+    zeros: Annotated[int | None, typer.Option(metavar="N", help="For transfer-function: how many.")] = None,
+    integrator: Annotated[bool | None, typer.Option(help="For process and transfer-function.")] = None,
+    gain: Annotated[list[str] | None, _known("the gain.")] = None,
+    dead_time: Annotated[list[str] | None, _known("the dead time.")] = None,
+    time_constants: Annotated[list[str] | None, _known("time constants.", "[INPUT=]V[,V]")] = None,
+    known_poles: Annotated[list[str] | None, _known("poles, such as -2,-1+3j.", "[INPUT=]V[,V]")] = None,
+    known_zeros: Annotated[list[str] | None, _known("zeros.", "[INPUT=]V[,V]")] = None,
+    before: Annotated[list[str] | None, _known("an input before the first row.")] = None,
     epochs: Annotated[str | None, _physics("the epochs of each stage; also for a linear narx.", "N[,N]")] = None,
     learning_rate: Annotated[str | None, _physics("the rate of each stage; also for a linear narx.", "R[,R]")] = None,
     batch: Annotated[int | None, typer.Option(metavar="N", help="For a linear narx: rows in a mini-batch.")] = None,
@@ -141,6 +159,15 @@ def fit(
         "features": features or None,
         "stiffness": stiffness,
         "focus": focus,
+        "poles": poles,
+        "zeros": zeros,
+        "integrator": integrator,
+        "gain": _by_input(gain, "--gain"),
+        "dead_time": _by_input(dead_time, "--dead-time"),
+        "time_constants": _by_input(time_constants, "--time-constants"),
+        "known_poles": _by_input(known_poles, "--known-poles", complex),
+        "known_zeros": _by_input(known_zeros, "--known-zeros", complex),
+        "before": _by_input(before, "--before"),
         "epochs": epochs and _numbers(epochs, "--epochs"),
         "learning_rate": learning_rate and _numbers(learning_rate, "--learning-rate", float),
         "batch": batch,
@@ -196,6 +223,14 @@ def _numbers(text: str, option: str, kind: type = int) -> Any:
     return numbers[0] if len(numbers) == 1 else numbers
 
 
+def _by_input(texts: list[str] | None, option: str, kind: type = float) -> Any:
+    """Numbers for all inputs, or by name."""
+    values = {name: _numbers(value, option, kind) for name, _, value in (text.rpartition("=") for text in texts or [])}
+    if len(values) < len(texts or []) or ("" in values and len(values) > 1):
+        raise InputError(f"Give {option} once for all inputs, or once for each as INPUT=VALUE.")
+    return values.get("", values or None)
+
+
 def _families(name: str, sizes: dict[str, Any]) -> Any:
     """The named family with these sizes. For auto, every family that has all of them."""
     from dynid._families.registry import AUTOMATIC, FAMILIES, family_named
@@ -204,6 +239,8 @@ def _families(name: str, sizes: dict[str, Any]) -> Any:
         return None
     candidates = list(AUTOMATIC) if name == "auto" else [family_named(name)]
     families = [family for family in candidates if set(sizes) <= _fields(family)]
+    if name == "auto" and set(sizes) == {"lags"}:
+        families.remove(dynid.ProcessModel)  # Its lags are time constants.
     if isinstance(sizes.get("states"), list):
         families = [family for family in families if family is dynid.NeuralODE] or families
     if not families:

@@ -24,6 +24,7 @@ EXACT = 1e-7
 """Errors below this share of the spread are all alike."""
 LOST = 2.0
 """A run this many spreads off is lost, and counts no more for going further."""
+_EXPLODED = 1e4
 _BLOCKS = 12
 _PREDICTED_ROWS = 2000
 _TIE = 1.08
@@ -160,7 +161,18 @@ class Judge:
 
     def horizon_for(self, fits: Sequence[Fit]) -> int | None:
         """None, for free runs, unless no candidate's is useful, as on a chaotic or unstable system."""
-        return None if min(map(self.error, fits)) < USEFUL else self.horizon
+        return None if min(map(self.error, fits)) < USEFUL and not self._unstable(fits) else self.horizon
+
+    def _unstable(self, fits: Sequence[Fit]) -> bool:
+        """Under feedback the input mirrors the output, so a stable model of an unstable plant can seem to run well.
+
+        It then predicts much worse than a linear one that diverges.
+        """
+        lost = [fit for fit in fits if fit.model.dynamics.linear and self.error(fit) > _EXPLODED]
+        if not lost or not fits[0].model.inputs:
+            return False
+        stable = [fit for fit in fits if self.error(fit) < LOST]
+        return min(self.error(fit, 1) for fit in lost) < 0.5 * min(self.error(fit, 1) for fit in stable)
 
     def best(self, fits: Sequence[Fit]) -> Fit:
         """The smallest candidate that is as good as the best."""

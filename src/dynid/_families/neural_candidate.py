@@ -30,7 +30,8 @@ _ROUND = 10
 class Design:
     """How a candidate starts: from this `linear` model, grown to `states`, with the weights of draw `attempt`.
 
-    Its `poles` are free only if the linear model says little about them.
+    Its `poles` are free only if the linear model says little about them. If it is `integrating`, a pole that is
+    merely slow is taken for an integrator.
     """
 
     linear: Model
@@ -39,6 +40,7 @@ class Design:
     attempt: int
     predicting: bool = False
     poles: bool = False
+    integrating: bool = False
 
     def started(self, task: Task) -> "Candidate":
         view, random = Delayed(task, Delays.of(self.linear)), task.random(self.states, self.attempt)
@@ -46,7 +48,7 @@ class Design:
         if self.states > model.states:
             model = grown(model, self.states, random)
         if not self.predicting:
-            model, blind = integrators_first(model, max(map(len, view.tracks)))
+            model, blind = integrators_first(model, max(map(len, view.tracks)), self.integrating)
             model = stabilised(model)
         poles = self.predicting or (self.poles and not blind)
         return Candidate.of(view, *with_layer(view, model, blind, self.width, random), self.predicting, poles)

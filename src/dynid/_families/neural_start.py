@@ -28,13 +28,17 @@ def transformed(model: Predictor, basis: Floats, origin: Floats) -> Predictor:
     return model.with_blocks(system=left @ blocks["system"] @ right, bias=left @ bias, gain=left[:n, :n] @ blocks["gain"])
 
 
-def integrators_first(model: Predictor, rows: int) -> tuple[Predictor, int]:
+def integrators_first(model: Predictor, rows: int, eager: bool) -> tuple[Predictor, int]:
     """The model with the modes that do not decay within `rows` as its first states, and their number.
 
-    The other states do not depend on those. A single one becomes an exact integrator.
+    The other states do not depend on those. A single one becomes an exact integrator. If `eager`, the
+    slowest mode counts even if it decays in a small part of that time.
     """
     n = model.states
-    _, basis, count = scipy.linalg.schur(model.blocks["system"][:n, :n], sort=lambda x, y: math.hypot(1 - x, y) < 1 / rows)
+    transition = model.blocks["system"][:n, :n]
+    slowest = np.abs(1 - np.linalg.eigvals(transition)).min()
+    limit = max(1 / rows, 1.001 * slowest * (eager and slowest < min(10 / rows, 0.01)))
+    _, basis, count = scipy.linalg.schur(transition, sort=lambda x, y: math.hypot(1 - x, y) < limit)
     model = transformed(model, basis, np.zeros(n))
     system = model.blocks["system"].copy()
     system[count:n, :count] = 0

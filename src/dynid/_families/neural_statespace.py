@@ -104,7 +104,7 @@ class NeuralStateSpace(Family):
         judge, designs = task.judge, []
         error = min(map(judge.error, linear))
         unstable = judge.horizon_for(linear) is not None
-        either = [False] * (error < 1.3 * USEFUL and bool(task.columns.inputs)) + [True] * unstable
+        either = [False] * ((not unstable or USEFUL <= error < 1.3 * USEFUL) and bool(task.columns.inputs)) + [True] * unstable
         for predicting in [self.focus == "prediction"] if self.focus else either or [True]:
             horizon = judge.horizon if predicting else None
             ranked = sorted(linear, key=lambda fit: judge.error(fit, horizon))
@@ -122,7 +122,8 @@ class NeuralStateSpace(Family):
                 width = self.width or next(
                     (w for w in (12, 8, 6, 4) if self._size(task, states, w) * _VALUES_PER_PARAMETER < task.measurements), 2
                 )
-                designs.append(Design(fitting[0].model, states, width, attempt, predicting, error > _POOR))
+                again = attempt >= len(orders)
+                designs.append(Design(fitting[0].model, states, width, attempt, predicting, error > _POOR, again))
         return designs
 
     def _cross_validated(self, task: Task, designs: list[Design]) -> Fit:
@@ -170,7 +171,7 @@ def _error(candidate: Candidate) -> float:
 def _race(candidates: list[Candidate]) -> Candidate:
     """Halve the field after each round."""
     judge = candidates[0].view.task.judge
-    for iterations in itertools.chain([30, 30], itertools.repeat(60)):
+    for iterations in itertools.chain([30, 50], itertools.repeat(120)):
         candidates = [one if one.finished else one.advanced(iterations) for one in candidates]
         horizon = judge.horizon_for([one.fit for one in candidates])
         if len(candidates) == 1:

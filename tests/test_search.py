@@ -1,0 +1,148 @@
+"""The default fit: what it does with bad data, with little time, and with data that support no model."""
+
+import time
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import dynid
+from dynid._search import contest
+from dynid._search.spikes import without_spikes
+
+LINEAR = [dynid.ARX(), dynid.StateSpace()]
+
+
+def plant(u):
+    return signal.lfilter([0, 0.1, 0.05], [1, -1.5, 0.7], u, axis=0)
+
+
+def noise(rows, seed):
+    return np.random.default_rng(seed).normal(size=rows)
+
+
+def rectified(seed, rows=3600):
+    """A filter, a static bend and another filter, which no short lag buffer can follow."""
+    u = signal.lfilter([0.6], [1, -0.6], noise(rows, seed))
+    return dynid.Data({"y": signal.lfilter([0.3], [1, -0.7], np.tanh(plant(u) + 0.5)) + 1e-3 * noise(rows, seed + 9)}, {"u": u})
+
+
+@pytest.fixture(scope="module")
+def neural():
+    return dynid.fit(rectified(0), dynid.NeuralStateSpace(states=3, width=4)).model
+
+
+def test_a_neural_state_space_reaches_the_noise_and_stays_bounded(neural, tmp_path):
+    neural.save(tmp_path / "m")
+    model = dynid.load(tmp_path / "m")
+    assert model.simulate(rectified(1, 500)).score.rmse["y"] < 2e-3
+    wild = model.simulate(dynid.Data(inputs={"u": 100 * np.sign(np.sin(np.arange(5000) / 50))}))["y"]
+    assert np.abs(wild[-1000:]).max() < 1.01 * np.abs(wild[:2000]).max() < 1e4
+
+
+def test_a_neural_state_space_goes_on_with_gaps_and_several_runs(neural):
+    runs = [rectified(seed, 300) for seed in (2, 3)]
+    gappy = [dynid.Data({"y": np.where(noise(300, 5) > 0.8, np.nan, run["y"])}, {"u": run["u"]}) for run in runs]
+    assert dynid.fit(dynid.Data.combine(gappy), start=neural).model.simulate(rectified(1, 500)).score.rmse["y"] < 4e-3
+
+
+def test_a_neural_state_space_keeps_an_integrator_exact():
+    def slide(seed, offset=0.0):
+        u, v = np.repeat(noise(180, seed), 20), [0.0]
+        for force in u[:-1]:
+            v.append(0.9 * v[-1] + 0.1 * force - 0.04 * np.tanh(2 * v[-1]))
+        return dynid.Data({"y": offset + np.cumsum(v)}, {"u": u})
+
+    model = dynid.fit(slide(0), dynid.NeuralStateSpace(states=2, width=3)).model
+    # Far from where it was trained, and over a long time.
+    assert model.simulate(slide(1, 2000.0)).score.relative < 0.02
+
+
+def test_a_neural_state_space_fits_an_unstable_plant_in_closed_loop():
+    reference, y, u = noise(3200, 0), [0.0], []
+    for value in reference:
+        u.append(value - 0.9 * y[-1])
+        y.append(1.2 * y[-1] + 0.5 * np.sin(y[-1]) + u[-1])
+    data = dynid.Data({"y": y[:-1]}, {"u": u})
+    result = dynid.fit(data, dynid.NeuralStateSpace(states=1, width=4))
+    assert result.model.settings["focus"] == "prediction"
+    assert result.model.predict(data).score.relative < 0.02
+
+
+def test_a_mean_of_models_is_saved_whole_and_goes_on(models, tmp_path):
+    first, second = models["mlp"], models["polynomial"]
+    first.replace(companions=(second,)).save(tmp_path / "m")
+    mean, data = dynid.load(tmp_path / "m"), dynid.Data({"y": noise(200, 0)}, {"u": noise(200, 1)}, dt=first.dt)
+    for method in ("simulate", "predict"):
+        runs = [getattr(model, method)(data, warmup=20)["y"] for model in (mean, first, second)]
+        assert runs[0] == pytest.approx((runs[1] + runs[2]) / 2)
+    assert [one.settings["kind"] for one in dynid.fit(data, start=mean).model.members] == ["mlp", "polynomial"]
+    with pytest.raises(dynid.InputError, match="mean of 2"):
+        mean.simulate(data, initial={"y[-1]": 1})
+
+
+@pytest.mark.parametrize("fault", ["spikes", "dropouts"])
+def test_spikes_and_dropouts_do_not_wreck_a_fit(fault):
+    u = np.repeat(noise(100, 0), 10)
+    y = 20 + plant(u) + 0.01 * noise(1000, 1)
+    if fault == "spikes":
+        y[np.arange(14) ** 2 * 4 + np.arange(14) * 19 + 30] += 5 * np.sign(noise(14, 2))
+    else:
+        y[200:230] = y[610:612] = y[777] = 0
+    data, clean = dynid.Data({"y": y}, {"u": u}), dynid.Data({"y": 20 + plant(u)}, {"u": u})
+    result, kept = (dynid.fit(data, dynid.StateSpace(states=2), keep_spikes=keep) for keep in (False, True))
+    assert result.model.simulate(clean).score.rmse["y"] < 3e-3 < 1e-2 < kept.model.simulate(clean).score.rmse["y"]
+    assert result.notes[-1].startswith(f"{14 if fault == 'spikes' else 33} of the values of 'y'")
+
+
+@pytest.mark.parametrize("denominator", [[1], [1, -0.2], [1, -1.4, 0.9], [1, -0.95]])
+@pytest.mark.parametrize("pulses", [1, 20])
+def test_a_plants_own_pulses_are_not_spikes(denominator, pulses):
+    u = np.isin(np.arange(2000), np.random.default_rng(0).integers(50, 1900, pulses)) * 1.0
+    data = dynid.Data({"y": signal.lfilter([0, 1], denominator, u) + 0.005 * noise(2000, 1)}, {"u": u})
+    assert without_spikes(data) is data
+
+
+@pytest.mark.parametrize("case", ["white", "unrelated", "walks", "oscillation"])
+def test_data_that_support_no_model(case):
+    u, e = noise(600, 0), noise(600, 100)
+    y = {"white": e, "unrelated": plant(e), "walks": np.cumsum(e), "oscillation": np.sin(np.arange(600) / 5) + e / 50}
+    data = dynid.Data({"y": y[case]}, {"u": np.cumsum(u) if case == "walks" else u})
+    assert dynid.fit(data, LINEAR).verdict == "unsupported"
+
+
+def test_poor_inputs_are_named_as_the_limit():
+    u = np.sin(np.arange(600) / 4.1)
+    result = dynid.fit(dynid.Data({"y": plant(u) + 0.01 * noise(600, 0)}, {"u": u}), "arx")
+    assert (result.verdict, "u is a single sinusoid (period 25.8)" in result.reason) == ("weak", True)
+    a, c = noise(600, 1), noise(600, 2)
+    inputs = {"a": a, "b": 2 * a + 0.05 * noise(600, 3), "c": c}
+    result = dynid.fit(dynid.Data({"y": plant(a + c) + 0.01 * noise(600, 0)}, inputs), "arx")
+    assert (result.verdict, "but a and b move together" in result.reason) == ("weak", True)
+
+
+@pytest.mark.parametrize("family", [None, "statespace", "neural-ode"])
+def test_ctrl_c_keeps_the_best_model_so_far(family, monkeypatch, tmp_path):
+    def interrupting(families, task, start, report):
+        def until_judged(text, done):
+            if task.judge.leaders:
+                raise KeyboardInterrupt
+
+        return contest.contest(families, task, start, until_judged)
+
+    monkeypatch.setattr("dynid._search.fit.contest", interrupting)
+    data = rectified(0, 400)
+    result = dynid.fit(data, family)
+    assert (result.status, "was stopped" in result.notes[-1]) == ("interrupted", True)
+    result.model.save(tmp_path / "m")
+    assert dynid.load(tmp_path / "m").simulate(data, initial="fitted").score.relative < 1.1
+
+
+def test_a_spent_budget_ends_the_search(monkeypatch):
+    ticks = iter(range(10**9))
+    monkeypatch.setattr(time, "monotonic", lambda: next(ticks))
+    result = dynid.fit(rectified(0, 400), budget=2)
+    assert {model.family for model, _ in result.ranking} <= {"arx", "statespace"}
+    assert result.notes[-1].startswith("The budget ran out")
+    with pytest.raises(dynid.InputError, match="positive number of seconds"):
+        dynid.fit(rectified(0, 400), budget=0)

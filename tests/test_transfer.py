@@ -1,0 +1,133 @@
+"""Transfer functions and process models, against SciPy's simulation of known plants."""
+
+import json
+
+import numpy as np
+import pytest
+from scipy import signal
+
+import dynid
+from dynid._cli.main import run
+
+TIME = np.arange(300) * 0.5
+STEP = 40 + 10.0 * (TIME >= 10)
+BINARY = np.repeat(np.random.default_rng(0).choice([-1.0, 1.0], 30), 10)
+
+
+def response(numerator, denominator, late, u, time=TIME, before=None, linear=False):
+    """From rest, on a grid that is fine enough to hold the dead time."""
+    fine, level = np.arange(round(time[-1] * 10) + 1) / 10, u[0] if before is None else before
+    held = np.interp(fine, time, u) if linear else u[np.searchsorted(time, fine + 1e-9) - 1]
+    delayed = np.append(np.zeros(round(late * 10)), held - level)[: len(fine)]
+    return signal.lsim((numerator, denominator), delayed, fine, interp=linear)[1][np.round(time * 10).astype(int)]
+
+
+def record(y, u, noise=0.0, seed=0, time=TIME):
+    return dynid.Data({"y": 20 + y + noise * np.random.default_rng(seed).normal(size=len(y))}, {"u": u}, time=time)
+
+
+def values(result):
+    return {name: parameter.value for name, parameter in result.parameters.items()}
+
+
+@pytest.fixture(scope="module")
+def first_order():
+    return dynid.fit(record(response([2], [15, 1], 3.3, STEP), STEP), "process")
+
+
+def test_a_step_test_gives_the_gain_the_lag_and_a_fractional_dead_time(first_order):
+    assert values(first_order) == pytest.approx({"gain": 2, "tau1": 15, "dead_time": 3.3}, rel=1e-6)
+    assert first_order.verdict == "good"
+    assert "2 exp(-3.3 s) / (15 s + 1)" in str(first_order)
+    model = first_order.model
+    assert (model.C @ model.B / -model.A).item() == pytest.approx(2, rel=1e-6)
+
+
+def test_a_saved_model_runs_at_another_rate_and_with_other_parameters(first_order, tmp_path):
+    first_order.model.save(tmp_path / "m")
+    model, time = dynid.load(tmp_path / "m"), np.arange(50) * 3.0
+    u = 40 + 5.0 * (time >= 9)
+    inputs = dynid.Data(inputs={"u": u}, time=time)
+    assert model.simulate(inputs)["y"] == pytest.approx(20 + response([2], [15, 1], 3.3, u, time), abs=1e-5)
+    changed = model.simulate(inputs, parameters={"gain": -1, "tau1": 4, "dead_time": 0.7})["y"]
+    assert changed == pytest.approx(20 + response([-1], [4, 1], 0.7, u, time), abs=1e-5)
+    with pytest.raises(dynid.InputError, match="'tau1' cannot be -1"):
+        model.with_parameters({"tau1": -1})
+
+
+def test_the_intervals_cover_the_truth():
+    clean, truth = response([2], [15, 1], 3.3, STEP), {"gain": 2, "tau1": 15, "dead_time": 3.3}
+    family = dynid.ProcessModel(lags=1, integrator=False)
+    found = [dynid.fit(record(clean, STEP, 0.3, seed), family).parameters for seed in range(12)]
+    scores = [(one[name].value - value) / one[name].std for one in found for name, value in truth.items()]
+    assert 0.6 < np.std(scores) < 1.4
+
+
+def test_a_test_that_was_logged_from_the_step_onward(tmp_path, capsys):
+    u = np.full(len(TIME), 50.0)
+    data = record(response([2], [75, 20, 1], 7.3, u, before=40), u)
+    data.to_frame().to_csv(tmp_path / "step.csv", index=False)
+    with pytest.raises(dynid.InputError, match="constant"):
+        dynid.fit(data, "process")
+    line = f"fit {tmp_path}/step.csv -u u -y y --model process --before u=40 --save {tmp_path}/m --json"
+    with pytest.raises(SystemExit):
+        run(line.split())
+    found = {name: one["value"] for name, one in json.loads(capsys.readouterr().out)["parameters"].items()}
+    assert found == pytest.approx({"gain": 2, "tau1": 15, "tau2": 5, "dead_time": 7.3}, rel=1e-4)
+    assert dynid.load(tmp_path / "m").simulate(data, initial="fitted").score.relative < 1e-5
+
+
+@pytest.mark.parametrize("first", [0, 31])
+def test_an_integrator_that_is_out_of_balance(first):
+    data = record(response([0.3], [4, 1, 0], 1.2, BINARY) + 0.05 * TIME, BINARY, 0.01).between(first)
+    result = dynid.fit(data, "process")
+    assert result.model.settings == {"lags": [1], "integrator": [True]}
+    assert values(result) == pytest.approx({"gain": 0.3, "tau1": 4, "dead_time": 1.2}, rel=0.02)
+    assert result.model.simulate(data, initial="fitted").score.rmse["y"] < 0.011
+
+
+@pytest.mark.parametrize("hold", ["zero", "linear"])
+def test_poles_and_zeros_from_the_middle_of_a_record(hold):
+    data = record(response([-3, 2], [4, 0.8, 1], 1.3, BINARY, linear=hold == "linear"), BINARY).between(31)
+    result = dynid.fit(data, dynid.TransferFunction(poles=None if hold == "zero" else 2), hold=hold)
+    transfer = result.model.transfer_functions["u", "y"]
+    assert [*transfer.numerator, *transfer.denominator, transfer.dead_time] == pytest.approx([-3, 2, 4, 0.8, 1, 1.3])
+    assert result.parameters["pole1_damping"].value == pytest.approx(0.2)
+    assert result.model.simulate(data, initial="fitted").score.relative < 1e-6
+
+
+def test_known_values_are_kept_and_have_no_error():
+    data = record(response([6, 2], np.polymul([4, 0.8, 1], [5, 1]), 1.3, BINARY), BINARY, 0.02)
+    known = {"known_poles": -0.1 + 0.49j, "known_zeros": -1 / 3, "gain": 2.0, "dead_time": 1.3}
+    found = dynid.fit(data, dynid.TransferFunction(poles=3, zeros=1, **known)).parameters
+    assert [found[name].value for name in ("gain", "zero1", "dead_time")] == pytest.approx([2, -1 / 3, 1.3])
+    assert [name for name, one in found.items() if one.std] == ["pole1"]
+    assert found["pole1"].value == pytest.approx(-0.2, rel=0.02)
+
+
+def test_two_inputs_in_runs_with_different_steps():
+    runs = []
+    for seed, step in enumerate([0.5, 1.5]):
+        time = np.arange(200) * step
+        a, b = np.repeat(np.random.default_rng(seed).normal(size=(2, 10)), 20, axis=1) * (time > 0)
+        y = response([2], [9, 1], 4.2, a, time) + response([-500], [3, 1], 0.7, b / 1000, time)
+        runs.append(dynid.Data({"y": y}, {"a": a, "b": b / 1000}, time=time))
+    result = dynid.fit(dynid.Data.combine(runs), dynid.ProcessModel(lags=1, dead_time={"b": 0.7}))
+    expected = {"gain[a]": 2, "tau1[a]": 9, "dead_time[a]": 4.2, "gain[b]": -500, "tau1[b]": 3, "dead_time[b]": 0.7}
+    assert values(result) == pytest.approx(expected, rel=1e-5)
+    assert values(dynid.fit(runs[1], start=result)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "message"),
+    [
+        (dynid.ProcessModel(lags=3), "lags must be a whole number from 0 to 2"),
+        (dynid.ProcessModel(gain={"v": 1}), "gain names 'v'"),
+        (dynid.ProcessModel(dead_time=-1), "dead_time must be a finite number from 0"),
+        (dynid.ProcessModel(lags=1, time_constants=[1, 2]), "no more known ones"),
+        (dynid.TransferFunction(poles=1, zeros=2), "no more zeros than poles"),
+    ],
+)
+def test_refusals(family, message):
+    with pytest.raises(dynid.InputError, match=message):
+        dynid.fit(record(np.sin(TIME), BINARY), family)
