@@ -143,7 +143,11 @@ class FreeRun:
 
     def _round(self, iterations: int, tolerance: float) -> Self:
         # Free-run errors are correlated, so they say less than their number suggests.
-        variance = min(self.error, 0.3) ** 2 * correlation_time(self.errors)
+        repeats = correlation_time(self.errors)
+        if isinstance(self.problem, Bending):
+            # After an integrator they would count as a handful, and the penalty would switch the whole layer off.
+            repeats = min(repeats, max(self.problem.rows / 200, 4))
+        variance = min(self.error, 0.3) ** 2 * repeats
         self.problem.start_penalty = 0.1 * min(self.error, 0.3) ** 2
         prior = Prior(self.free, penalty=variance / self.spreads, centre=self.centre)
         start = dataclasses.replace(self.solution, damping=min(self.solution.damping, 1e4), slow_steps=0)

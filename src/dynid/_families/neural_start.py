@@ -11,12 +11,14 @@ from dynid._dynamics.kernels import roll
 from dynid._dynamics.linear import Predictor
 from dynid._dynamics.network import random_layer
 from dynid._dynamics.neural_step import NeuralPredictor
-from dynid._families.delayed import Delayed, grown
+from dynid._families.delayed import Delayed, grown, predictor_radius
 from dynid._families.free_run import FreeRun
 from dynid._families.saturation import saturation_limits
 from dynid._types import Floats
 
 _SHARPNESS = 0.8
+_AMPLE = 15
+"""Measured values for each weight."""
 
 
 def transformed(model: Predictor, basis: Floats, origin: Floats) -> Predictor:
@@ -51,8 +53,14 @@ def with_layer(
     view: Delayed, model: Predictor, blind: int, width: int, random: np.random.Generator
 ) -> tuple[NeuralPredictor, Floats]:
     """`model` in white states, with idle units that ignore its first `blind` states. Also each track's start."""
-    run = view.run(model, plant=False, gain=False).advanced(2)
-    x, n = run.states, model.states
+    run, n = view.run(model, plant=False, gain=False), model.states
+    if blind:
+        # An exact integrator needs other gains, and above all another balance, than a slow pole did.
+        gains = np.arange(n + model.inputs) >= n
+        free = model.pack(False, system=gains & (np.arange(n + model.outputs) < n)[:, None], bias=np.arange(n + model.outputs) < blind)
+        run = FreeRun.of(model, view.predictor_tracks, np.zeros((len(view.predictor_tracks), n)), free, radius=predictor_radius)
+    run = run.advanced(5)
+    model, x = run.dynamics, run.states
     covariance = np.atleast_2d(np.cov(x.T))
     covariance[:blind, blind:] = covariance[blind:, :blind] = 0
     basis = np.linalg.cholesky(covariance + 1e-6 * np.diag(np.diag(covariance)) + 1e-12 * np.eye(n))
@@ -108,9 +116,13 @@ def priors(view: Delayed, model: NeuralPredictor, *, predicting: bool, poles: bo
     steps = ((blocks["system"] - np.eye(*blocks["system"].shape)) ** 2).sum(axis=1, keepdims=True)
     shares = np.vstack([np.clip(steps[:n], 1e-8, 1.0), np.ones((model.outputs, 1))])
     spread = shares * (np.mean((blocks["outer"] ** 2 / shares)[outer]) if blocks["outer"].any() else 1e-2)
+    free = model.pack(True, system=system, inner=inner, outer=outer, gain=predicting)
+    # With ample data the evidence still shrinks the layer, and that only keeps its units from growing sharp.
+    ample = view.task.measurements > _AMPLE * free.sum()
+    reach = 100.0 if ample else 4.0
     return {
-        "free": model.pack(True, system=system, inner=inner, outer=outer, gain=predicting),
+        "free": free,
         "centre": model.pack(inner=blocks["inner"], inner_bias=blocks["inner_bias"]),
-        "spreads": model.pack(math.inf, system=9.0, inner=4.0, inner_bias=4.0, outer=spread),
-        "tuned": model.pack(False, outer=outer),
+        "spreads": model.pack(math.inf, system=9.0, inner=reach, inner_bias=reach, outer=shares if ample else spread),
+        "tuned": model.pack(False, outer=outer & (not ample)),
     }
