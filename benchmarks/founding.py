@@ -88,7 +88,7 @@ def linear_network(_):
 
 
 def _beside_keras():
-    """Both in a fresh process, compiling included and imports left out."""
+    """Both in a fresh process, compiling included. Importing JAX or TensorFlow is left out."""
     with tempfile.TemporaryDirectory() as folder:
         paths = [Path(folder) / f"{name}.csv" for name in ("train", "validation", "test")]
         for path, run in zip(paths, blog.runs(0), strict=True):
