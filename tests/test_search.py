@@ -24,7 +24,9 @@ def noise(rows, seed):
 def rectified(seed, rows=3600):
     """A filter, a static bend and another filter, which no short lag buffer can follow."""
     u = signal.lfilter([0.6], [1, -0.6], noise(rows, seed))
-    return dynid.Data({"y": signal.lfilter([0.3], [1, -0.7], np.tanh(plant(u) + 0.5)) + 1e-3 * noise(rows, seed + 9)}, {"u": u})
+    return dynid.Data(
+        {"y": signal.lfilter([0.3], [1, -0.7], np.tanh(plant(u) + 0.5)) + 1e-3 * noise(rows, seed + 9)}, {"u": u}
+    )
 
 
 @pytest.fixture(scope="module")

@@ -84,8 +84,13 @@ def _period(run: Experiment, column: int) -> float:
 
 
 def _companions(task: Task) -> Iterator[str]:
-    u, names = np.concatenate([filled(task.inputs.standardise(run.inputs)) for run in task.experiments]).T, task.columns.inputs
-    tied = [name for at, name in enumerate(names) if len(u) > 1 and _unexplained(u[at], np.delete(u, at, 0)) < _UNEXPLAINED]
+    u, names = (
+        np.concatenate([filled(task.inputs.standardise(run.inputs)) for run in task.experiments]).T,
+        task.columns.inputs,
+    )
+    tied = [
+        name for at, name in enumerate(names) if len(u) > 1 and _unexplained(u[at], np.delete(u, at, 0)) < _UNEXPLAINED
+    ]
     if len(tied) > 1:
         yield f"{', '.join(tied[:-1])} and {tied[-1]} move together, so their separate effects are not known"
 

@@ -83,7 +83,9 @@ def _from_covariance(model: Model, found: Estimated) -> Knowledge:
     reach, parameters = special.stdtrit(found.freedom, (1 + LEVEL) / 2), {}
     for (name, value), std in zip(found.values.items(), stds.tolist(), strict=True):
         sides, kind = np.array([-reach, reach]) * std, name.partition("[")[0]
-        limits = value * np.exp(sides / value) if kind.startswith("tau") or kind.endswith("frequency") else value + sides
+        limits = (
+            value * np.exp(sides / value) if kind.startswith("tau") or kind.endswith("frequency") else value + sides
+        )
         parameters[name] = Parameter(value, std, *np.maximum(limits, 0 if kind == "dead_time" else -math.inf).tolist())
     fitted = [(at, name) for at, name in enumerate(parameters) if 0 < stds[at] < math.inf]
     correlations = {a: {b: float(found.covariance[i, j] / stds[i] / stds[j]) for j, b in fitted} for i, a in fitted}

@@ -62,7 +62,9 @@ def fit(
     states: Annotated[
         str | None, typer.Option(metavar="N", help="The number of states, or names such as x,y,z.")
     ] = None,
-    lags: Annotated[int | None, typer.Option(metavar="N", help="Past outputs of arx and narx; time constants of process.")] = None,
+    lags: Annotated[
+        int | None, typer.Option(metavar="N", help="Past outputs of arx and narx; time constants of process.")
+    ] = None,
     input_lags: Annotated[
         str | None, typer.Option(metavar="N[,N]", help="Values of each input in arx and narx.")
     ] = None,
@@ -79,7 +81,9 @@ def fit(
         typer.Option("--feature", metavar="TERM", help="For an ODE: a candidate term such as x*y. Repeats."),
     ] = None,
     stiffness: Annotated[float | None, typer.Option(help="For an ODE: measurement noise over process noise.")] = None,
-    focus: Annotated[str | None, typer.Option(metavar="NAME", help="For statespace and neural-statespace: simulation or prediction.")] = None,
+    focus: Annotated[
+        str | None, typer.Option(metavar="NAME", help="For statespace and neural-statespace: simulation or prediction.")
+    ] = None,
     poles: Annotated[int | None, typer.Option(metavar="N", help="For transfer-function: how many.")] = None,
     zeros: Annotated[int | None, typer.Option(metavar="N", help="For transfer-function: how many.")] = None,
     integrator: Annotated[bool | None, typer.Option(help="For process and transfer-function.")] = None,

@@ -134,7 +134,9 @@ class InputStage:
         paths = list(zip(self.channels, self.dead_times, strict=True))
         changes = linear | (np.diff(u, axis=0, prepend=earlier[None]) != 0)
         extra = np.unique(np.concatenate([time[changes[:, column]] + late for column, late in paths]))
-        extra = extra[(extra < time[-1]) & (np.searchsorted(time, extra - slack) == np.searchsorted(time, extra + slack))]
+        extra = extra[
+            (extra < time[-1]) & (np.searchsorted(time, extra - slack) == np.searchsorted(time, extra + slack))
+        ]
         grid = np.union1d(time, extra)
         ends, places = np.append(grid[1:], grid[-1]), np.searchsorted(grid, time)
         drive, unknown = np.empty((len(grid), 2 * len(paths) + 1)), np.zeros((len(grid), 2 * len(paths) + 1), bool)

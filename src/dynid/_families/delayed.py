@@ -132,5 +132,3 @@ class Delayed:
             run,
             dataclasses.replace(gain, solution=dataclasses.replace(gain.solution, point=point)).advanced(20, 1e-3),
         )
-
-

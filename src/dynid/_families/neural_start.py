@@ -27,7 +27,9 @@ def transformed(model: Predictor, basis: Floats, origin: Floats) -> Predictor:
     left = scipy.linalg.block_diag(np.linalg.inv(basis), np.eye(model.outputs))
     right = scipy.linalg.block_diag(basis, np.eye(model.inputs))
     bias = blocks["bias"] + blocks["system"][:, :n] @ origin - np.pad(origin, (0, model.outputs))
-    return model.with_blocks(system=left @ blocks["system"] @ right, bias=left @ bias, gain=left[:n, :n] @ blocks["gain"])
+    return model.with_blocks(
+        system=left @ blocks["system"] @ right, bias=left @ bias, gain=left[:n, :n] @ blocks["gain"]
+    )
 
 
 def integrators_first(model: Predictor, rows: int, eager: bool) -> tuple[Predictor, int]:
@@ -57,8 +59,12 @@ def with_layer(
     if blind:
         # An exact integrator needs other gains, and above all another balance, than a slow pole did.
         gains = np.arange(n + model.inputs) >= n
-        free = model.pack(False, system=gains & (np.arange(n + model.outputs) < n)[:, None], bias=np.arange(n + model.outputs) < blind)
-        run = FreeRun.of(model, view.predictor_tracks, np.zeros((len(view.predictor_tracks), n)), free, radius=predictor_radius)
+        free = model.pack(
+            False, system=gains & (np.arange(n + model.outputs) < n)[:, None], bias=np.arange(n + model.outputs) < blind
+        )
+        run = FreeRun.of(
+            model, view.predictor_tracks, np.zeros((len(view.predictor_tracks), n)), free, radius=predictor_radius
+        )
     run = run.advanced(5)
     model, x = run.dynamics, run.states
     covariance = np.atleast_2d(np.cov(x.T))
@@ -89,7 +95,10 @@ def enlarged(view: Delayed, run: FreeRun, states: int, units: int, random: np.ra
         blocks["system"] = system
     x = roll(model.with_blocks(**blocks), np.pad(run.states[0], (0, states)), view.predictor_tracks[0].drive)[0]
     seen = np.hstack([np.nan_to_num(x) * read, view.predictor_tracks[0].drive[:, : model.inputs]])
-    new, wider = random_layer(seen, units, random, _SHARPNESS), dataclasses.replace(model, width=old.width + units, theta=None)
+    new, wider = (
+        random_layer(seen, units, random, _SHARPNESS),
+        dataclasses.replace(model, width=old.width + units, theta=None),
+    )
     inner = np.vstack([blocks["inner"], new["inner"] * np.pad(read, (0, model.inputs), constant_values=True)])
     blocks["inner"] = inner * _connections(view, wider)[0]
     blocks["inner_bias"] = np.append(blocks["inner_bias"], new["inner_bias"])

@@ -104,7 +104,9 @@ class NeuralStateSpace(Family):
         judge, designs = task.judge, []
         error = min(map(judge.error, linear))
         unstable = judge.horizon_for(linear) is not None
-        either = [False] * ((not unstable or USEFUL <= error < 1.3 * USEFUL) and bool(task.columns.inputs)) + [True] * unstable
+        either = [False] * ((not unstable or USEFUL <= error < 1.3 * USEFUL) and bool(task.columns.inputs)) + [
+            True
+        ] * unstable
         for predicting in [self.focus == "prediction"] if self.focus else either or [True]:
             horizon = judge.horizon if predicting else None
             ranked = sorted(linear, key=lambda fit: judge.error(fit, horizon))
@@ -120,7 +122,12 @@ class NeuralStateSpace(Family):
                     # A linear model makes up with a delay for the states that it lacks.
                     fitting.sort(key=lambda fit: sum(fit.model.settings["delays"]))
                 width = self.width or next(
-                    (w for w in (12, 8, 6, 4) if self._size(task, states, w) * _VALUES_PER_PARAMETER < task.measurements), 2
+                    (
+                        w
+                        for w in (12, 8, 6, 4)
+                        if self._size(task, states, w) * _VALUES_PER_PARAMETER < task.measurements
+                    ),
+                    2,
                 )
                 again = attempt >= len(orders)
                 designs.append(Design(fitting[0].model, states, width, attempt, predicting, error > _POOR, again))
@@ -158,7 +165,9 @@ class NeuralStateSpace(Family):
             failures += 1
             if size <= room:
                 larger = leader.enlarged(states, units, attempt).advanced(20)
-                if larger.run.error < 0.98 * leader.run.error and _error(larger := larger.advanced(80)) < _GAIN * _error(leader):
+                if larger.run.error < 0.98 * leader.run.error and _error(
+                    larger := larger.advanced(80)
+                ) < _GAIN * _error(leader):
                     leader, failures = larger, 0
         return leader
 

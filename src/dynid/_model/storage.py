@@ -153,7 +153,8 @@ def _members(header: dict[str, Any], arrays: dict[str, Any]) -> list[dict[str, A
         members.append(_assemble(companion, _group(arrays, f"companion{number}")))
         first, last = (member["stage"].outputs for member in (members[0], members[-1]))
         _require(
-            members[-1]["columns"] == members[0]["columns"] and np.array_equal([*vars(first).values()], [*vars(last).values()]),
+            members[-1]["columns"] == members[0]["columns"]
+            and np.array_equal([*vars(first).values()], [*vars(last).values()]),
             "its members have different signals",
         )
     return members

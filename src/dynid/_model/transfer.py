@@ -136,7 +136,9 @@ def with_transfer_parameters(model: PartsT, changes: Mapping[str, float]) -> Par
     assert isinstance(paths, Paths) and stage.time_scale is not None
     for name, value in changes.items():
         if name not in known:
-            raise InputError(f"The model has no parameter '{name}'.{suggestion(name, known)} It has {', '.join(known)}.")
+            raise InputError(
+                f"The model has no parameter '{name}'.{suggestion(name, known)} It has {', '.join(known)}."
+            )
         kind = name.partition("[")[0]
         positive, any_value = kind.startswith("tau") or kind.endswith("frequency"), kind == "gain" or "damping" in kind
         if not (isinstance(value, Real) and math.isfinite(value)) or (
@@ -150,7 +152,9 @@ def with_transfer_parameters(model: PartsT, changes: Mapping[str, float]) -> Par
         new = old.with_named({name: changes.get(path_name(name, pair, model.columns), v) for name, v in named.items()})
         rate, size, output = blocks["rate"][path] / stage.time_scale, len(new.denominator), paths.targets[path]
         unit = stage.outputs.scale[output] / stage.inputs.scale[stage.taps[path][0]]
-        top, bottom = (np.pad(p[::-1], (0, size - len(p))) * rate ** np.arange(size) for p in (new.numerator, new.denominator))
+        top, bottom = (
+            np.pad(p[::-1], (0, size - len(p))) * rate ** np.arange(size) for p in (new.numerator, new.denominator)
+        )
         top, bottom = top / (unit * bottom[-1]), bottom / bottom[-1]
         shown = blocks["numerator"][span] + blocks["direct"][path] * blocks["denominator"][span]
         blocks["offset"][output] += shown @ starts[0, span]

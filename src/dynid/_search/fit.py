@@ -276,7 +276,9 @@ def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
         parts = range(PARTS - 1 if whole.rows <= _CROSS_VALIDATED and whole.measurements <= 2 * _CROSS_VALIDATED else 0)
         others = filter(None, (hold_out(whole.experiments, whole.inputs, whole.outputs, part) for part in parts))
         rotations = [dataclasses.replace(whole, experiments=rows, judge=judge, logged=()) for rows, judge in others]
-        return dataclasses.replace(whole, experiments=split[0], judge=split[1], rotations=rotations, logged=()), "held-out"
+        return dataclasses.replace(
+            whole, experiments=split[0], judge=split[1], rotations=rotations, logged=()
+        ), "held-out"
     return whole, "training"
 
 

@@ -66,7 +66,11 @@ def refit(fits: Mapping[Fit, Family], winner: Fit, task: Task, *, average: bool)
         if (fit is winner or average) and not rival.model.dynamics.linear and np.shape(rival.tested) == shape
     ]
     _, rivals, families = zip(*sorted(pool, key=lambda entry: entry[0])[:_RIVALS], strict=True)
-    refits = [family.refine(rival, task) for rival, family in zip(rivals, families, strict=True) if rival is rivals[0] or not task.out_of_time]
+    refits = [
+        family.refine(rival, task)
+        for rival, family in zip(rivals, families, strict=True)
+        if rival is rivals[0] or not task.out_of_time
+    ]
     stage = _rehearsal(task.experiments, task.outputs, task.random())
     runs = np.clip([stage.residuals(fit.model, None) for fit in refits], -1e6, 1e6)
     dissent = runs - np.median(runs, axis=0)

@@ -105,11 +105,18 @@ def _lone(y: Floats, known: Booleans, least: float) -> Booleans:
         errors = np.pad(windows @ pattern, reach)
         sizes = np.convolve(errors, pattern, "same") / (pattern @ pattern)
         before = np.convolve(errors**2, np.ones(2 * reach + 1), "same")
-        peaks = np.abs(sizes) >= np.lib.stride_tricks.sliding_window_view(np.pad(np.abs(sizes), reach), 2 * reach + 1).max(axis=1)
+        peaks = np.abs(sizes) >= np.lib.stride_tricks.sliding_window_view(
+            np.pad(np.abs(sizes), reach), 2 * reach + 1
+        ).max(axis=1)
         usual = np.quantile(np.abs(errors[reach:-reach][clear]), 0.8)
         suspect = known | (peaks & (np.abs(sizes) > max(4 * usual, least)))
         explained = sizes**2 * (pattern @ pattern) > 0.95 * before
-        found = peaks & explained & (np.abs(sizes) > max(12 * usual, least)) & ~np.convolve(known, np.ones(3), "same").astype(bool)
+        found = (
+            peaks
+            & explained
+            & (np.abs(sizes) > max(12 * usual, least))
+            & ~np.convolve(known, np.ones(3), "same").astype(bool)
+        )
     found[: 2 * reach] = found[-2 * reach :] = False
     return found
 

@@ -96,7 +96,9 @@ class _Paths(Family):
         return value.get("->".join(pair), value.get(pair[0])) if isinstance(value, Mapping) else value
 
     def _integrators(self, pair: tuple[str, str]) -> list[tuple[complex, ...]]:
-        return {None: [(), (0j,)], False: [()], True: [(0j,)]}[None if (given := self._given("integrator", pair)) is None else bool(given)]
+        return {None: [(), (0j,)], False: [()], True: [(0j,)]}[
+            None if (given := self._given("integrator", pair)) is None else bool(given)
+        ]
 
     def _all_shapes(self, task: Task) -> list[list[list[Shape]]]:
         """By output and input, simplest first. Whatever is wrong with the request is refused here."""
@@ -109,7 +111,9 @@ class _Paths(Family):
             )
         for option, value in vars(self).items():
             if isinstance(value, Mapping) and (odd := set(value) - {*columns.inputs, *map("->".join, pairs)}):
-                raise InputError(f"{option} names '{odd.pop()}', which is no input or path such as '{'->'.join(pairs[0])}'.")
+                raise InputError(
+                    f"{option} names '{odd.pop()}', which is no input or path such as '{'->'.join(pairs[0])}'."
+                )
         found: list[list[list[Shape]]] = [[] for _ in columns.outputs]
         for pair in pairs:
             gain, dead_time = (self._given(option, pair) for option in ("gain", "dead_time"))
@@ -122,8 +126,9 @@ class _Paths(Family):
                     dead_time=None if dead_time is None else _number("dead_time", dead_time, 0) / columns.dt,
                 )
                 for shape in self._shapes(pair, columns.dt)
-                if 0 < shape.order <= MAX_POLES and 0 <= min(shape.poles, shape.zeros)
-                if shape.zeros + len(shape.known_zeros) <= shape.order and not (gain is not None and 0 in shape.known_zeros)
+                if 0 < shape.order <= MAX_POLES and min(shape.poles, shape.zeros) >= 0
+                if shape.zeros + len(shape.known_zeros) <= shape.order
+                and not (gain is not None and 0 in shape.known_zeros)
             ]
             if not shapes:
                 raise InputError(
@@ -131,7 +136,9 @@ class _Paths(Family):
                     "no more zeros than poles, no more known ones than there are, and no gain beside a zero at 0."
                 )
             found[output].append(sorted(shapes, key=lambda shape: (shape.order, shape.integrators, shape.zeros)))
-        task.require(sum(shapes[0].poles + shapes[0].zeros + 3 for each in found for shapes in each), f"a {self.name} model")
+        task.require(
+            sum(shapes[0].poles + shapes[0].zeros + 3 for each in found for shapes in each), f"a {self.name} model"
+        )
         return found
 
 
@@ -239,14 +246,23 @@ def _logged(task: Task) -> Sequence[Experiment]:
 def _stage(task: Task) -> InputStage:
     """A step right at the start leaves an input hardly any spread, so its range is its unit."""
     inputs, dt = np.concatenate([run.inputs for run in task.experiments]), task.columns.dt
-    units = Scaling(task.inputs.offset, np.fmax(task.inputs.scale, (np.fmax.reduce(inputs) - np.fmin.reduce(inputs)) / 2))
+    units = Scaling(
+        task.inputs.offset, np.fmax(task.inputs.scale, (np.fmax.reduce(inputs) - np.fmin.reduce(inputs)) / 2)
+    )
     return InputStage(units, task.outputs, 16 * dt, dt, hold=task.hold)
 
 
 def _resumed(column: int, shapes: Sequence[Shape], transfer: Any, dt: float) -> Path:
     """The path of an earlier fit, under what is known now."""
     poles, zeros = list(transfer.poles.astype(complex) * dt), len(transfer.numerator) - 1
-    shape = min(shapes, key=lambda s: (s.order != len(poles), s.integrators != poles.count(0), abs(s.zeros + len(s.known_zeros) - zeros)))
+    shape = min(
+        shapes,
+        key=lambda s: (
+            s.order != len(poles),
+            s.integrators != poles.count(0),
+            abs(s.zeros + len(s.known_zeros) - zeros),
+        ),
+    )
     if (shape.order, shape.integrators) != (len(poles), poles.count(0)):
         raise InputError("The start has other poles than the model asked for. Leave out one of the two.")
     for known in shape.known_poles:

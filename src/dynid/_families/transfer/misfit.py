@@ -43,7 +43,9 @@ class Record:
         stage = dataclasses.replace(self.stage, taps=((column, 0),), dead_times=(dead_time * self.dt,))
         tracks = [stage.track(run) for run in self.experiments]
         problem = Shooting(Paths(states=1, inputs=1, outputs=1, orders=(1,), targets=(0,)), tracks)
-        return problem, np.concatenate([first + track.rows for first, track in zip(problem.firsts, tracks, strict=True)])
+        return problem, np.concatenate(
+            [first + track.rows for first, track in zip(problem.firsts, tracks, strict=True)]
+        )
 
     def _states(self, path: Path, problem: Shooting, starts: Floats) -> Floats:
         n = path.shape.order
@@ -179,7 +181,9 @@ class Answer:
         floor = len(self.seen) * (0.01 * _FLOOR) ** 2
         found = solve(_Projected(self, free), start, prior, iterations=iterations, tolerance=tolerance, floor=floor)
         status = Status.CONVERGED if found.status is Status.STALLED else found.status  # A dead time's cost has kinks.
-        return self.with_variables(found.point.theta).replace(status=status, iterations=self.iterations + found.iterations)
+        return self.with_variables(found.point.theta).replace(
+            status=status, iterations=self.iterations + found.iterations
+        )
 
 
 @dataclass(eq=False)
@@ -196,6 +200,8 @@ class _Projected(Problem):
         size, errors = len(point.theta), self.answer.with_variables(point.theta).errors
         jacobian = np.zeros((len(errors), size))
         for at in np.flatnonzero(self.free):
-            jacobian[:, at] = (self.answer.with_variables(point.theta + NUDGE * np.eye(size)[at]).errors - errors) / NUDGE
+            jacobian[:, at] = (
+                self.answer.with_variables(point.theta + NUDGE * np.eye(size)[at]).errors - errors
+            ) / NUDGE
         gradient = Point(errors @ jacobian, point.states)
         return Normal(errors @ errors, gradient, jacobian.T @ jacobian, np.zeros((0, 0, size)), np.zeros((0, 0, 0)))

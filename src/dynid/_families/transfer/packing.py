@@ -80,7 +80,10 @@ def _parts(answer: Answer) -> dict[str, Floats]:
         rest = np.array([path.at_rest(level[path.column]) for level in record.levels])
         starts.append(rest + np.linalg.lstsq(shown[at] @ powers, wanted.T, rcond=1e-8)[0].T)
     white = min(np.mean(np.diff(errors) ** 2) / 2, answer.variance) + 1e-4 * answer.variance
-    visited = [record.forced(p)[:, :-1] + start[record.owners] * (np.arange(p.shape.order) < p.shape.integrators) for p, start in zip(paths, starts, strict=True)]
+    visited = [
+        record.forced(p)[:, :-1] + start[record.owners] * (np.arange(p.shape.order) < p.shape.integrators)
+        for p, start in zip(paths, starts, strict=True)
+    ]
     return {
         "denominator": np.concatenate([path.denominator[:-1] for path in paths]),
         "numerator": np.concatenate(shown),
@@ -100,7 +103,9 @@ def _disturbances(answer: Answer, shown: Sequence[Floats], variance: float) -> F
     total = 0.0
     for path, row in zip(answer.paths, shown, strict=True):
         n = path.shape.order
-        leaky = path.companion - np.eye(n) * max(1 / answer.record.duration, 2 * np.linalg.eigvals(path.companion).real.max())
+        leaky = path.companion - np.eye(n) * max(
+            1 / answer.record.duration, 2 * np.linalg.eigvals(path.companion).real.max()
+        )
         total += row @ scipy.linalg.solve_continuous_lyapunov(leaky, -np.diag(np.eye(n)[-1]) * path.rate) @ row
     level = math.sqrt(variance / max(total, 1e-4))
     return np.concatenate([level * math.sqrt(p.rate) * np.eye(p.shape.order)[-1] for p in answer.paths])
