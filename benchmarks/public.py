@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 from common import Row, command
 
+import dynid
+
 SEEDS = range(3)
 LIMIT = 900
 RECORDS = {
@@ -41,3 +43,36 @@ def defaults(data):
             measure = f"free-run RMSE ({unit}), median"
             yield Row(f"{record}, {test}", measure, np.median(each), target, f"worst seed {max(each):.4g}")
         yield Row(record, "longest fit (s)", max(seconds), LIMIT, f"chose {', '.join(dict.fromkeys(families))}")
+
+
+OTHERS = {
+    "gas_furnace": (["u"], ["y"]),
+    "tclab": (["Q1", "Q2"], ["T1", "T2"]),
+    "daisy_hair_dryer": (["u"], ["y"]),
+    "daisy_ball_and_beam": (["u"], ["y"]),
+    "daisy_cd_player_arm": (["u1", "u2"], ["y1", "y2"]),
+    "daisy_cstr": (["u"], ["y1", "y2"]),
+    "daisy_glass_furnace": (["u1", "u2", "u3"], [f"y{number}" for number in range(1, 7)]),
+}
+FAMILIES = ("arx", "statespace", "process", "narx", "neural-statespace")
+
+
+def second_half(data, record, family):
+    """The free-run error over the spread of the first half, and the family that was fitted."""
+    inputs, outputs = OTHERS[record]
+    whole = dynid.read(data / record / "data.csv", inputs=inputs, outputs=outputs)
+    middle = len(whole) // 2
+    train, test = (whole.with_experiments([whole.experiments[0].rows(*span)]) for span in [(0, middle), (middle, None)])
+    try:
+        model = dynid.fit(train, family).model
+        return model.simulate(test, warmup=min(50, len(test) // 4)).score.relative, model.family
+    except dynid.DynidError:
+        return np.inf, family
+
+
+def other_records(data):
+    for record in OTHERS:
+        error, chosen = second_half(data, record, None)
+        best, family = min(second_half(data, record, family) for family in FAMILIES)
+        remark = f"{chosen} {error:.3g}; {family} {best:.3g}"
+        yield Row(record, "default over the best family", error / best, 1.05, remark)

@@ -98,4 +98,4 @@ def _companions(task: Task) -> Iterator[str]:
 def _unexplained(values: Floats, regressors: Sequence[Floats] | Floats) -> float:
     """The share of the variance that a regression leaves."""
     table = np.column_stack([*regressors, np.ones(len(values))])
-    return float(np.var(values - table @ least_squares(table, values)) / max(np.var(values), 1e-300))
+    return float(np.var(values - table @ least_squares(table, values)) / (np.var(values) + 1e-300))

@@ -66,7 +66,7 @@ class Fit:
     misfit: float = math.inf
     rivals: tuple[tuple["Fit", float], ...] = ()
     notes: tuple[str, ...] = ()
-    tested: Floats | None = None
+    tested: Floats = field(default_factory=lambda: np.zeros(0))
     problem: FittedProblem | None = None
     estimated: Estimated | None = None
     formulas: tuple[Formulas, ...] = ()

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -75,7 +75,8 @@ class Candidate:
         predicting = model.settings["focus"] == "prediction"
         gain = np.linalg.solve(noise.measurement.T, noise.process.T).T * predicting
         # More rows may show that an output saturates, or that it does not.
-        shape = NeuralPredictor(**vars(plant) | {"theta": None, "limits": saturation_limits(view.tracks)})
+        sizes: dict[str, Any] = vars(plant) | {"theta": None, "limits": saturation_limits(view.tracks)}
+        shape = NeuralPredictor(**sizes)
         dynamics, padded_noise, _ = model.padded()
         heads = (track.part(view.stage.lead, view.stage.lead + 64) for track in view.tracks)
         starts = np.array([smooth(dynamics, padded_noise, head).states[0] for head in heads if len(head)])

@@ -86,7 +86,7 @@ def _by_size(roots: np.ndarray) -> np.ndarray:
 
 
 def _named_roots(kind: str, roots: np.ndarray) -> dict[str, float]:
-    named = {}
+    named: dict[str, float] = {}
     for number, root in enumerate(roots[roots.imag >= 0], 1):
         pair = {"_frequency": abs(root), "_damping": -root.real / abs(root)}
         named |= {f"{kind}{number}{part}": float(v) for part, v in (pair if root.imag else {"": root.real}).items()}

@@ -242,7 +242,7 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int, structured: bo
     if missing := sum(int(np.isnan(inputs).sum()) for inputs in varying):
         notes += (f"{missing} missing input values were bridged by the {hold} hold.",)
     steps = [np.diff(run.time) for run in given if len(run) > 1]
-    skips = sum(int((own > 1.5 * max(np.median(own), columns.dt)).sum()) for own in steps)
+    skips = sum(int((own > 1.5 * np.maximum(np.median(own), columns.dt)).sum()) for own in steps)
     if skips and any(inputs.size for inputs in varying):
         notes += (f"At {skips} longer steps in time, the inputs were continued by the {hold} hold.",)
     inputs = start.stage.inputs if start else Scaling.of(np.concatenate([run.inputs for run in given]))

@@ -58,12 +58,11 @@ def refit(fits: Mapping[Fit, Family], winner: Fit, task: Task, *, average: bool)
     """The candidate that is finally chosen, or the mean of several, and its refit on `task`."""
     if winner.model.dynamics.linear or len(winner.rivals) < 3 or not task.columns.inputs:
         return winner, refined(fits[winner], winner, task)
-    shape = np.shape(winner.tested)
     pool = [
         (error, rival, family)
         for fit, family in fits.items()
         for rival, error in fit.rivals
-        if (fit is winner or average) and not rival.model.dynamics.linear and np.shape(rival.tested) == shape
+        if (fit is winner or average) and not rival.model.dynamics.linear and len(rival.tested) == len(winner.tested)
     ]
     _, rivals, families = zip(*sorted(pool, key=lambda entry: entry[0])[:_RIVALS], strict=True)
     refits = [

@@ -63,9 +63,9 @@ def _faults(y: Floats, joints: np.ndarray) -> Booleans:
     if len(levels) < 8:
         return np.zeros(len(y), bool)
     # A smaller error does little harm, or is the last digit of a coarse sensor.
-    least = max(0.1 * np.subtract(*np.quantile(y, [0.75, 0.25])), 4 * np.median(np.diff(levels)))
+    least = max(0.1 * float(np.ptp(np.quantile(y, [0.25, 0.75]))), 4 * float(np.median(np.diff(levels))))
     steps[joints[(joints > 0) & (joints < len(y))] - 1] = 0
-    bad = _excursions(y, steps, max(12 * np.median(np.abs(steps)), 3 * least))
+    bad = _excursions(y, steps, max(12 * float(np.median(np.abs(steps))), 3 * least))
     near_a_joint = np.isin(np.arange(len(y)), joints[:, None] + np.arange(-2 * _NEIGHBOURS, 2 * _NEIGHBOURS))
     return bad | (_lone(y, bad, least) & ~near_a_joint)
 

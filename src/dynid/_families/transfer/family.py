@@ -5,6 +5,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Complex
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -96,9 +97,8 @@ class _Paths(Family):
         return value.get("->".join(pair), value.get(pair[0])) if isinstance(value, Mapping) else value
 
     def _integrators(self, pair: tuple[str, str]) -> list[tuple[complex, ...]]:
-        return {None: [(), (0j,)], False: [()], True: [(0j,)]}[
-            None if (given := self._given("integrator", pair)) is None else bool(given)
-        ]
+        given = self._given("integrator", pair)
+        return [(), (0j,)] if given is None else [(0j,)] if given else [()]
 
     def _all_shapes(self, task: Task) -> list[list[list[Shape]]]:
         """By output and input, simplest first. Whatever is wrong with the request is refused here."""
@@ -132,7 +132,7 @@ class _Paths(Family):
             ]
             if not shapes:
                 raise InputError(
-                    f"No path from {pair[0]} to {pair[1]} has all that was given. It needs from 1 to {MAX_POLES} poles, "
+                    f"No path from {pair[0]} to {pair[1]} has all that was given. It needs 1 to {MAX_POLES} poles, "
                     "no more zeros than poles, no more known ones than there are, and no gain beside a zero at 0."
                 )
             found[output].append(sorted(shapes, key=lambda shape: (shape.order, shape.integrators, shape.zeros)))
@@ -233,7 +233,7 @@ def _number(what: str, value: Any, least: float = -math.inf) -> float:
 
 def _roots(what: str, values: Any, dt: float) -> tuple[complex, ...]:
     roots = _listed(values)
-    if not all(isinstance(root, int | float | complex | np.number) and abs(root) * dt <= 1e3 for root in roots):
+    if not all(isinstance(root, Complex) and abs(complex(root)) * dt <= 1e3 for root in roots):
         raise InputError(f"{what} must be numbers no larger than 1,000 over the step, not {values!r}.")
     roots += [np.conj(root) for root in roots if np.conj(root) not in roots]
     return tuple(complex(root) * dt for root in roots)

@@ -18,7 +18,7 @@ from dynid._solvers.loop import Problem, Solution, Status, solve
 from dynid._solvers.normal import Normal
 from dynid._solvers.shooting import Shooting
 from dynid._solvers.unknowns import Point, Prior
-from dynid._types import Floats
+from dynid._types import Booleans, Floats, Integers
 
 NUDGE = 1e-6
 _FLOOR = 1e-7
@@ -39,7 +39,7 @@ class Record:
         remember = functools.lru_cache(max(min(_REMEMBERED_ROWS // len(self.owners), 256), 8))
         self.forced, self.free, self._runs = remember(self._forced), remember(self._free), remember(self._shooting)
 
-    def _shooting(self, column: int, dead_time: float) -> tuple[Shooting, Floats]:
+    def _shooting(self, column: int, dead_time: float) -> tuple[Shooting, Integers]:
         stage = dataclasses.replace(self.stage, taps=((column, 0),), dead_times=(dead_time * self.dt,))
         tracks = [stage.track(run) for run in self.experiments]
         problem = Shooting(Paths(states=1, inputs=1, outputs=1, orders=(1,), targets=(0,)), tracks)
@@ -60,7 +60,7 @@ class Record:
         return np.column_stack([x, problem.drive[rows, 0] - x @ path.denominator[:-1]])
 
     @functools.cached_property
-    def _idle(self) -> tuple[Shooting, Floats]:
+    def _idle(self) -> tuple[Shooting, Integers]:
         problem, rows = self._shooting(0, 0.0)
         problem.drive = problem.drive * [0, 0, 1]
         return problem, rows
@@ -87,7 +87,7 @@ class Answer:
         return max((path.shape.integrators for path in self.paths), default=0)
 
     @functools.cached_property
-    def seen(self) -> Floats:
+    def seen(self) -> Integers:
         return np.flatnonzero(~np.isnan(self.record.outputs[:, self.output]))
 
     def _powers(self) -> Floats:
@@ -191,7 +191,7 @@ class _Projected(Problem):
     """There are only a few variables, and a dead time moves the steps of the track, so slopes are by differences."""
 
     answer: Answer
-    free: Floats
+    free: Booleans
 
     def cost(self, point: Point) -> float:
         return float((self.answer.with_variables(point.theta).errors ** 2).sum())
@@ -204,4 +204,6 @@ class _Projected(Problem):
                 self.answer.with_variables(point.theta + NUDGE * np.eye(size)[at]).errors - errors
             ) / NUDGE
         gradient = Point(errors @ jacobian, point.states)
-        return Normal(errors @ errors, gradient, jacobian.T @ jacobian, np.zeros((0, 0, size)), np.zeros((0, 0, 0)))
+        return Normal(
+            float(errors @ errors), gradient, jacobian.T @ jacobian, np.zeros((0, 0, size)), np.zeros((0, 0, 0))
+        )

@@ -116,7 +116,7 @@ def _estimated(task: Task, family: str, answer: Answer) -> Estimated:
     at, count = np.concatenate([answer.variables, weights[unknown]]), len(answer.variables)
 
     def named(values: Floats) -> dict[str, float]:
-        paths, moved, found = answer.with_variables(values[:count]).paths, weights.copy(), {}
+        paths, moved, found = answer.with_variables(values[:count]).paths, weights.copy(), dict[str, float]()
         moved[unknown] = values[count:]
         for path, top in zip(paths, _numerators(paths, moved), strict=True):
             unit = record.stage.outputs.scale[answer.output] / record.stage.inputs.scale[path.column]

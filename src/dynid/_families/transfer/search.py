@@ -98,7 +98,7 @@ def _scanned(others: Answer, column: int, shape: Shape, found: Sequence[Path]) -
             values = values - np.repeat(np.add.reduceat(values, firsts, axis=-1) / counts, counts, axis=-1)
         return values - values @ basis @ basis.T
 
-    target, scored = unexplained(record.outputs[seen, others.output]), []
+    target, scored = unexplained(record.outputs[seen, others.output]), list[tuple[float, int, Path]]()
     for poles in _pole_sets(shape, found, record.duration):
         path = Path.through(column, shape, poles, 0.0)
         terms = record.forced(Path(column, shape, path.logs, 0.0)) @ path.numerators
