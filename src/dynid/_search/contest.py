@@ -41,7 +41,7 @@ def contest(
         except (InputError, ComputationError) as refusal:
             refusals.append(refusal)
         except (KeyboardInterrupt, _OutOfTime) as stop:
-            fits |= dict.fromkeys(_unfinished(family, task), family)
+            fits.update(dict.fromkeys(_unfinished(family, task), family))
             if not fits:
                 raise
             if isinstance(stop, _OutOfTime):

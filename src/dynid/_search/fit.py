@@ -180,10 +180,11 @@ def _result(
 def _winner(fits: list[Fit], judge: Judge, horizon: int | None) -> Fit:
     """The judge's choice, except that a system without inputs gets an ODE unless another model is clearly better."""
     best = judge.best(fits)
-    if all(fit.rivals for fit in fits):
-        # Each has been through all parts of the record, which tells more than the last part alone.
+    if best.rivals:
+        # These have been through all parts of the record, which tells more than the last part alone.
         best = min(
-            fits, key=lambda fit: fit.rivals[0][1] * (1.0 if fit.model.dynamics.linear else _NONLINEAR_MARGIN**2)
+            (fit for fit in fits if fit.rivals),
+            key=lambda fit: fit.rivals[0][1] * (1.0 if fit.model.dynamics.linear else _NONLINEAR_MARGIN**2),
         )
     for fit in fits:
         if (
@@ -208,6 +209,8 @@ def _families(model: Any, start: Model | None, data: Data) -> tuple[list[Family]
     if model is None or model == "auto":
         listed = list(AUTOMATIC) if start is None else list(FAMILIES)
     families = [_family(entry) for entry in listed]
+    if len(families) > 1 and any(getattr(family, "before", None) is not None for family in families):
+        raise InputError("A model that is given before= cannot be in a list of families. Fit it alone.")
     if len(families) == 1:
         families[0], data = families[0].prepared(data)
     if start is None:
