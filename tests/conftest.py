@@ -3,6 +3,7 @@ import pytest
 from plants import SHARED, driven
 
 import dynid
+from dynid._data import bulk
 from dynid._dynamics.kernels import numerics
 
 jax.config.update("jax_numpy_rank_promotion", "raise")
@@ -19,6 +20,22 @@ def shared():
     if not SHARED.is_dir():
         pytest.skip("the measured records are not beside this checkout")
     return SHARED
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text, name="data.csv"):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(params=["small", "large"])
+def either_parser(request, monkeypatch):
+    if request.param == "large":
+        monkeypatch.setattr(bulk, "LARGE", 0)
+        monkeypatch.setattr(bulk, "PIECE", 500)
 
 
 @pytest.fixture(scope="session")

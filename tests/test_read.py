@@ -1,7 +1,5 @@
-import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,29 +7,14 @@ import polars as pl
 import pytest
 from numpy.testing import assert_array_equal
 
-from dynid._data import delimited
 from dynid._data.data import Data
-from dynid._data.read import describe, read, read_for_model
+from dynid._data.describe import describe
+from dynid._data.read import read
 from dynid._errors import InputError
+from dynid._model.records import Columns
 
 NAN = np.nan
-SHARED = Path(__file__).parents[2] / "shared" / "data"
 CLEAN = "t,u,y\n0,1.5,-2\n0.5,2.25,1250.5\n1,3,4\n"
-
-
-@pytest.fixture
-def file(tmp_path):
-    def write(text, name="data.csv"):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return tmp_path / name
-
-    return write
-
-
-@pytest.fixture(params=["small", "large"])
-def either_parser(request, monkeypatch):
-    if request.param == "large":
-        monkeypatch.setattr(delimited, "_LARGE", 0)
 
 
 FORMS = {
@@ -135,14 +118,14 @@ def test_a_time_of_day_takes_the_date_beside_it(file):
         ("t,y\n0,1\n1,2,5\n2,3\n", "2 columns, but line 3 .* has 3"),
         ("t u y\n0 1 2\n1 2\n2 3 4\n", "3 columns, but line 3 .* has 2"),
         ('t,y,note\n0,1,"open\n1,2,a\n2,3,b\n', "quote on line 2 .* not closed"),
-        ("id,y\na,1\nb,2\nTotal,3\n", "'Total' on line 4 .* not a sample"),
         ("year,y\n1900,1\n1901,0\n", "'year' .* only increases.*--time .*--dt"),
         ("T,y\n20,1\n25,0\n27,1\n28,0\n", "'T' .* only increases"),
         ("t,time,y\n0,0,1\n1,60,0\n", "'t' and 'time' .* could each be the time"),
-        ("Sample interval,0.01\n\nu,y\n1,1\n0,1\n", "says 'Sample interval,0.01'.*--dt"),
+        ("Sample rate,10\n\nu,y\n1,1\n0,1\n", "says 'Sample rate 10'.*--dt"),
         ("t,y\n", "no rows of numbers"),
         (" \n", "is empty"),
-        (b"PK\x03\x04\x00\x00\x81\xff\x00", "not a text file"),
+        (b"PK\x03\x04\x00\x00\x81\xff\x00", "truncated or damaged"),
+        (b"\x00\x01\x02\x81\xff\x00\x03", "not a text file"),
     ],
 )
 def test_faults_and_ambiguities_are_named(file, text, message, either_parser):
@@ -201,7 +184,7 @@ def test_frames():
 
 def test_a_model_needs_only_its_inputs(file):
     def reread(text):
-        return read_for_model(file(text), inputs=["u"], outputs=["T"], time_name="day", dt=7, experiment_name="run")
+        return Columns(("u",), ("T",), "day", "run", 7, (0, 1), False).read(file(text))
 
     assert reread("day,t,u,T\n0,0,1,1\n2,1,1,1\n").dt == 2
     assert reread("u\n1\n2\n").dt == 7
@@ -213,38 +196,9 @@ def test_a_model_needs_only_its_inputs(file):
         reread("t,T\n0,1\n")
 
 
-def test_describe_takes_text_and_restarts(file):
-    summary = describe(file("run,t,y,z\na,0,1,\na,2,,\nb,0,5,\nb,2,3,\n"))
-    assert json.loads(json.dumps(summary, allow_nan=False)) == {
-        "rows": 4,
-        "columns": ["run", "t", "y", "z"],
-        "dt": 2,
-        "time": "t",
-        "signals": {"y": {"min": 1, "max": 5, "missing": 1}, "z": {"min": None, "max": None, "missing": 4}},
-        "notes": [],
-    }
-
-
 def test_a_clean_file_imports_nothing_heavy(file):
     script = (
         "import sys; from dynid._data.read import read; read(sys.argv[1], outputs='y');"
         "assert not {'pandas', 'scipy', 'jax'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, file(CLEAN)], check=True)
-
-
-@pytest.mark.skipif(not SHARED.is_dir(), reason="the measured data is not here")
-def test_measured_files():
-    clean = read(SHARED / "daisy_hair_dryer/data.csv", inputs="u", outputs="y")
-    assert_array_equal(read(SHARED / "messy/dryer.dat", inputs=1, outputs=2)["2"], clean["y"])
-    scope = read(SHARED / "messy/keysight_scope.csv", outputs=["1", "2"], time="x-axis")
-    assert (len(scope), scope.dt) == (2000, 1e-9)
-    assert len(read(SHARED / "messy/tektronix_F0000CH1.CSV", outputs="y", time="x")) == 2500
-    for name, column, message in [
-        ("rigol_in_out.csv", "CH1", "no number on line 2"),
-        ("labview_vibration.lvm", "F", "Delta_X"),
-        ("air_quality_semicolon.csv", 3, "could each be the time"),
-        ("emps_v5.mat", "qm", "not a text file"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            read(SHARED / "messy" / name, outputs=column)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_array_equal
 
-from dynid._data import delimited
+from dynid._data import bulk
 from dynid._data.read import read
 from dynid._data.write import write_csv
 from dynid._errors import InputError
@@ -26,7 +26,7 @@ def test_what_is_written_reads_back_exactly(tmp_path_factory, names, rows, draw)
 
 
 def test_the_parser_of_large_files_is_exact_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(delimited, "_LARGE", 0)
+    monkeypatch.setattr(bulk, "LARGE", 0)
     rng = np.random.default_rng(0)
     y = rng.normal(size=5000) * 10.0 ** rng.integers(-300, 300, 5000)
     write_csv(tmp_path / "a.csv", {"t": np.arange(5000), "y": y})

@@ -1,4 +1,4 @@
-"""Writing files so that a failure never damages what was there."""
+"""Paths as users give them, and writing files so that a failure never damages what was there."""
 
 import os
 import secrets
@@ -9,6 +9,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from dynid._errors import InputError
+
+
+def split_sheet(path: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file and the sheet in ``book.xlsx#Sheet``, unless a file has that whole name."""
+    file, mark, sheet = os.path.expanduser(path).rpartition("#")
+    if mark and os.path.isfile(file) and not os.path.exists(os.path.expanduser(path)):
+        return Path(file), sheet
+    return Path(os.path.expanduser(path)), None
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The commands that use a saved model."""
 
+import dataclasses
 import math
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -7,9 +8,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import dynid
-from dynid._cli.shared import Json, assignments, check_destination, print_json, say
+from dynid._cli.shared import (
+    Decimal,
+    Json,
+    Missing,
+    Repeats,
+    Sheet,
+    TimeFormat,
+    Timezone,
+    assignments,
+    check_destination,
+    print_json,
+    say,
+)
 
 if TYPE_CHECKING:
+    from dynid._model.model import Model
     from dynid._model.run import Run
 
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by fit.")]
@@ -31,6 +45,12 @@ def simulate(
     until: Annotated[float | None, typer.Option(metavar="TIME", help="Run to this time.")] = None,
     every: Annotated[float | None, typer.Option(metavar="STEP", help="The step of the rows up to --until.")] = None,
     out: Out = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = None,
+    repeats: Repeats = None,
     as_json: Json = False,
 ) -> None:
     """Run a model freely. It sees the inputs, and the outputs of the warm-up rows only."""
@@ -39,8 +59,9 @@ def simulate(
     if initial:
         start = initial[0] if len(initial) == 1 and "=" not in initial[0] else assignments(initial, "--initial")
     parameters = assignments(values or [], "--set")
-    run = dynid.load(model).simulate(
-        file, warmup=warmup, initial=start, until=until, every=every, parameters=parameters
+    loaded = _load(model, missing, decimal, time_format, timezone, repeats)
+    run = loaded.simulate(
+        file and _on_sheet(file, sheet), warmup=warmup, initial=start, until=until, every=every, parameters=parameters
     )
     _deliver(run, out, as_json)
 
@@ -51,17 +72,49 @@ def predict(
     horizon: Annotated[int, typer.Option(metavar="K", help="How many rows ahead.")] = 1,
     warmup: Warmup = None,
     out: Out = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = None,
+    repeats: Repeats = None,
     as_json: Json = False,
 ) -> None:
     """Predict each row from the outputs measured K rows before it."""
     check_destination(out, [model, file])
-    _deliver(dynid.load(model).predict(file, horizon=horizon, warmup=warmup), out, as_json)
+    loaded = _load(model, missing, decimal, time_format, timezone, repeats)
+    _deliver(loaded.predict(_on_sheet(file, sheet), horizon=horizon, warmup=warmup), out, as_json)
 
 
-def states(model: ModelFile, file: DataFile, out: Out = None, as_json: Json = False) -> None:
+def states(
+    model: ModelFile,
+    file: DataFile,
+    out: Out = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = None,
+    repeats: Repeats = None,
+    as_json: Json = False,
+) -> None:
     """Estimate every state at every row, the unmeasured ones too."""
     check_destination(out, [model, file])
-    _deliver(dynid.load(model).estimate_states(file), out, as_json)
+    loaded = _load(model, missing, decimal, time_format, timezone, repeats)
+    _deliver(loaded.estimate_states(_on_sheet(file, sheet)), out, as_json)
+
+
+def _load(path: Path, *options: Any) -> "Model":
+    """The saved model, which will read files with these options in place of those it remembers."""
+    from dynid._data.conventions import Conventions
+
+    model = dynid.load(path)
+    conventions = model.columns.conventions.overridden(Conventions(*options))
+    return model.replace(columns=dataclasses.replace(model.columns, conventions=conventions))
+
+
+def _on_sheet(file: Path, sheet: str | None) -> Path:
+    return file if sheet is None else Path(f"{file}#{sheet}")
 
 
 def _deliver(run: "Run", out: Path | None, as_json: bool) -> None:
@@ -80,11 +133,17 @@ def compare(
     on: Annotated[Path, typer.Option(metavar="FILE", help="The record to score them on.")],
     warmup: Warmup = None,
     horizon: Annotated[int | None, typer.Option(metavar="K", help="Score K-step predictions, not free runs.")] = None,
+    missing: Missing = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    time_format: TimeFormat = None,
+    timezone: Timezone = None,
+    repeats: Repeats = None,
     as_json: Json = False,
 ) -> None:
     """Score several models on the same rows, best first."""
-    loaded = [dynid.load(path) for path in models]
-    scores = dynid.compare(loaded, on, warmup=warmup, horizon=horizon)
+    loaded = [_load(path, missing, decimal, time_format, timezone, repeats) for path in models]
+    scores = dynid.compare(loaded, _on_sheet(on, sheet), warmup=warmup, horizon=horizon)
     # One yardstick for all: each model's own relative error is in the spread of its own training data.
     best = {
         name: min(getattr(score, "rmse", {}).get(name, math.inf) for score in scores)

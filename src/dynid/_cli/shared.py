@@ -5,14 +5,31 @@ import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from dynid._errors import InputError
+from dynid._files import split_sheet
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Time = Annotated[str | None, typer.Option(metavar="COLUMN", help="The time column, if it is not plain.")]
+Experiment = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that labels the runs.")]
+Missing = Annotated[
+    list[str] | None,
+    typer.Option(metavar="VALUE", help="A number such as -200, or a word, that means not measured; or none. Repeats."),
+]
+Sheet = Annotated[str | None, typer.Option(metavar="NAME", help="A workbook's sheet. FILE#NAME names it too.")]
+Decimal = Annotated[Literal[".", ","] | None, typer.Option(help="The decimal mark, where the file does not show it.")]
+TimeFormat = Annotated[
+    str | None,
+    typer.Option(metavar="FORMAT", help="day-first, month-first, year-first, spreadsheet or a pattern such as %H:%M."),
+]
+Timezone = Annotated[str | None, typer.Option(metavar="ZONE", help="The zone of local stamps, such as Europe/Paris.")]
+Repeats = Annotated[
+    Literal["first", "last", "mean"] | None, typer.Option(help="The value to keep where rows with one time differ.")
+]
 
 
 def say(text: object) -> None:
@@ -34,7 +51,7 @@ def check_destination(path: Path | None, sources: Iterable[Path | None]) -> None
         or not os.access(path if path.exists() else path.resolve().parent, os.W_OK)
     ):
         raise InputError(f"Cannot write '{path}'. Name a file in a folder that exists and can be written to.")
-    for source in filter(None, sources):
+    for source, _ in map(split_sheet, filter(None, sources)):
         if path.exists() and source.exists() and path.samefile(source):
             raise InputError(
                 f"Writing to '{path}' would overwrite a file that this command reads. Choose another path."

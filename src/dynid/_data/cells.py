@@ -5,19 +5,27 @@ import unicodedata
 from collections.abc import Iterable
 
 MISSING = frozenset(
-    {"", "na", "n/a", "n.a.", "#n/a", "#na", "#nv", "<na>", "nan", "+nan", "-nan", "nat", "null", "none"}
+    {"", "na", "n/a", "n.a.", "<na>", "nat", "null", "(null)", "none", "nil", "missing", "\\n", "?", "."}
+    | {"#n/a", "#na", "#nv", "#n/d", "#n/b", "#н/д"}  # A spreadsheet's, in several languages.
+    | {"nan", "+nan", "-nan", "nan(ind)", "-nan(ind)", "1.#qnan", "-1.#qnan", "1.#ind", "-1.#ind"}
+    | {"-", "--", "---", "----", "–", "—"}
 )
+_WORDS = {"true": 1.0, "false": 0.0} | {
+    sign + word: float("inf") for sign in ("", "+", "-") for word in ("inf", "infinity")
+}
 
 # Signs that look like a minus or a point, and the spaces and apostrophes that group digits.
 _PLAIN = str.maketrans("−–－．\xa0\u202f\u2009’", "---.   '")
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
-        r"(?:[eE][+-]?\d+)?"
+        r"(?:[eE][+-]?\d+|[dD][+-]\d+)?"
     )
     for mark, other in (".,", ",.")
 }
-_TO_PYTHON = {mark: str.maketrans({mark: ".", other: None, " ": None, "'": None}) for mark, other in (".,", ",.")}
+# Fortran writes its exponents with a D.
+_TO_PYTHON = {mark: str.maketrans(f"{mark}dD", ".ee", f"{other} '") for mark, other in (".,", ",.")}
+_INVISIBLE = str.maketrans("", "", "\ufeff\u200b\u200e\u200f")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -31,9 +39,7 @@ def number(cell: str, mark: str) -> float | None:
     cell = cell.strip().translate(_PLAIN)
     if _NUMBER[mark].fullmatch(cell):
         return float(cell.translate(_TO_PYTHON[mark]))
-    if cell.lower().lstrip("+-") in ("inf", "infinity"):
-        return float("inf")
-    return float("nan") if is_missing(cell) else None
+    return float("nan") if is_missing(cell) else _WORDS.get(cell.lower())
 
 
 def is_number(cell: str) -> bool:
@@ -63,4 +69,4 @@ def unescape_formula(cell: str) -> str:
 
 def fold(name: str) -> str:
     """A name without its letter case, its padding and its choice of Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().translate(_INVISIBLE).split())

@@ -11,9 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dynid._data import signals
-from dynid._data.clock import to_times, typical_step
+from dynid._data.clock import Clock, typical_step
 from dynid._data.column import Column
-from dynid._data.table import frame_columns, is_frame, time_index
+from dynid._data.conventions import Conventions
+from dynid._data.frames import frame_columns, is_frame, time_index
+from dynid._data.sentinels import measured, refuse_sentinel
+from dynid._data.units import check_same
 from dynid._errors import InputError
 from dynid._types import Floats, Integers
 
@@ -56,6 +59,8 @@ class Data:
         A label for each row. Rows with the same label form one experiment.
     replicates
         Let a time repeat, for several measurements of one moment. Only `Equations` can be fitted to those.
+    missing
+        Numbers such as -999 that mean "not measured" too, or ``"none"`` if a value that looks so was measured.
 
     Attributes
     ----------
@@ -65,16 +70,20 @@ class Data:
         The runs, in order of first appearance.
     time_name, experiment_name
         The names of those columns, or None where there was none.
+    units, time_unit
+        The unit of each signal whose source gave one, and that of the time or "".
     has_clock
         False when the step of 1 was assumed.
     overrides_time
         True when a step was given in place of the source's own time column.
     unused_names
         The source's other columns.
+    conventions
+        The options with which the source was read.
     notes
         What was assumed or done to the data, one line each.
     source_order
-        Where runs were interleaved, ``data[name][source_order]`` is in the source's order. Otherwise None.
+        Where rows were sorted or merged, ``data[name][source_order]`` has the source's own rows. Otherwise None.
     """
 
     input_names: tuple[str, ...]
@@ -82,6 +91,9 @@ class Data:
     experiments: tuple[Experiment, ...]
     time_name: str | None
     experiment_name: str | None
+    units: dict[str, str]
+    time_unit: str
+    conventions: Conventions
     has_clock: bool
     overrides_time: bool = False
     unused_names: tuple[str, ...] = ()
@@ -98,15 +110,17 @@ class Data:
         dt: float | None = None,
         experiment: Any = None,
         replicates: bool = False,
+        missing: Any = (),
     ) -> None:
         if time is not None and dt is not None:
             raise InputError("Give the time (--time, time=) or the step (--dt, dt=), not both.")
-        measured, driving = _signal_columns(outputs, "y"), _signal_columns(inputs, "u")
-        clock, labels = _column(time, "t"), _column(experiment, "experiment")
+        observed, driving = _signal_columns(outputs, "y"), _signal_columns(inputs, "u")
+        clock = time.column if isinstance(time, Clock) else _column(time, "t")
+        labels = _column(experiment, "experiment")
         if clock is None and dt is None:
             clock = time_index(outputs) or time_index(inputs)
-        rows = _common_length([*measured, *driving, *filter(None, [clock, labels])])
-        self.output_names = tuple(column.name for column in measured)
+        rows = _common_length([*observed, *driving, *filter(None, [clock, labels])])
+        self.output_names = tuple(column.name for column in observed)
         self.input_names = tuple(column.name for column in driving)
         _check_names(self.input_names, self.output_names)
         self.time_name = clock.name if clock else None
@@ -116,19 +130,26 @@ class Data:
         self.notes = () if self.has_clock else (assumed,)
 
         step = 1.0 if dt is None else _positive(dt, "The step (--dt, dt=)")
-        times, stamps = to_times(clock) if clock else (None, None)
-        u, y = _matrix(driving, rows), _matrix(measured, rows)
+        timed = time if isinstance(time, Clock) else clock and Clock.of(clock)
+        self.conventions = Conventions(missing)
+        columns, notes = measured([*driving, *observed], self.conventions)
+        self.notes += tuple(notes)
+        self.units = {column.name: column.unit for column in columns if column.unit}
+        self.time_unit = timed.column.unit if timed else ""
+        u, y = _matrix(columns[: len(driving)], rows), _matrix(columns[len(driving) :], rows)
         groups = _groups(labels) if labels else {"1": np.arange(rows)}
         experiments = []
         for name, group in groups.items():
-            t = step * np.arange(len(group)) if times is None else times[group]
+            # Picking all rows one by one would take as long as parsing a tenth of them.
+            part = group if labels else slice(None)
+            t = timed.times[part].copy() if timed else step * np.arange(len(group))
             if clock:
                 _check_increasing(clock, t, group, name if labels else None, replicates)
-            experiments.append(Experiment(name, t, u[group], y[group]))
+            experiments.append(Experiment(name, t, u[part], y[part]))
         self.experiments = _frozen(experiments)
-        order = np.concatenate(list(groups.values()))
-        self.source_order = None if (np.diff(order) == 1).all() else _read_only(np.argsort(order))
-        self._stamps = None if stamps is None else stamps[order]
+        order = np.concatenate(list(groups.values())) if labels else None
+        self.source_order = None if order is None or (np.diff(order) == 1).all() else _read_only(np.argsort(order))
+        self._stamps = timed.column.values[groups["1"] if order is None else order] if timed and timed.stamps else None
 
     @classmethod
     def from_frame(
@@ -140,11 +161,12 @@ class Data:
         time: str | None = None,
         dt: float | None = None,
         experiment: str | None = None,
+        **options: Any,
     ) -> "Data":
-        """Take the named columns of a pandas or Polars frame, by the rules of `dynid.read`."""
+        """Take the named columns of a pandas or Polars frame, by the rules and with the options of `dynid.read`."""
         from dynid._data.read import read
 
-        return read(frame, inputs=inputs, outputs=outputs, time=time, dt=dt, experiment=experiment)
+        return read(frame, inputs=inputs, outputs=outputs, time=time, dt=dt, experiment=experiment, **options)
 
     @classmethod
     def combine(cls, records: Iterable["Data"]) -> "Data":
@@ -160,6 +182,10 @@ class Data:
                 for count, run in enumerate(experiments, 1)
             ]
         result = first.with_experiments(_frozen(experiments))
+        result.units = {name: unit for record in reversed(records) for name, unit in record.units.items()}
+        result.time_unit = next((record.time_unit for record in records if record.time_unit), "")
+        for record in records:
+            record.check_units(result.units, result.time_unit, "in an earlier record")
         result.notes = tuple(dict.fromkeys(note for record in records for note in record.notes))
         if all(record._stamps is not None for record in records):
             result._stamps = np.concatenate([np.asarray(record.stamps) for record in records])
@@ -234,6 +260,16 @@ class Data:
         result.output_names = tuple(names)
         result.experiments = _frozen([replace(run, outputs=run.outputs[:, columns]) for run in self.experiments])
         return result
+
+    def check_units(self, units: dict[str, str], time_unit: str, where: str) -> None:
+        """Refuse a signal or a time that is in another unit than it is `where`."""
+        time = self.time_name or "the time"
+        check_same(self.units | {time: self.time_unit}, units | {time: time_unit}, where)
+
+    def check_sentinels(self) -> None:
+        """Refuse a signal with a number that evidently stands for "not measured"."""
+        for name in () if self.conventions.trusts_numbers else self.input_names + self.output_names:
+            refuse_sentinel(name, self[name])
 
     def between(self, start: float | None = None, stop: float | None = None) -> "Data":
         """The rows of each experiment with ``start <= time <= stop``. None leaves that end open."""
@@ -361,7 +397,7 @@ def _check_names(inputs: tuple[str, ...], outputs: tuple[str, ...]) -> None:
 
 
 def _check_increasing(clock: Column, time: Floats, rows: Integers, run: str | None, replicates: bool) -> None:
-    if not (faults := np.flatnonzero(np.diff(time) < 0 if replicates else np.diff(time) <= 0)).size:
+    if not (faults := np.flatnonzero(time[1:] < time[:-1] if replicates else time[1:] <= time[:-1])).size:
         return
     index = faults[0]
     before, after = replace(clock, values=clock.values[rows[index : index + 2]]).text()
@@ -379,16 +415,12 @@ def _check_increasing(clock: Column, time: Floats, rows: Integers, run: str | No
 
 
 def _groups(labels: Column) -> dict[str, Integers]:
-    """The rows of each label, in order of first appearance."""
-    cells = labels.text()
-    if "" in cells:
+    groups = labels.groups()
+    if "" in groups:
         raise InputError(
-            f"Experiment column '{labels.name}' has no label on {labels.place(cells.index(''))}. Label every row."
+            f"Experiment column '{labels.name}' has no label on {labels.place(groups[''][0])}. Label every row."
         )
-    code_of = {name: code for code, name in enumerate(dict.fromkeys(cells))}
-    codes = np.array([code_of[cell] for cell in cells])
-    rows = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-    return dict(zip(code_of, rows, strict=True))
+    return groups
 
 
 def _positive(value: Any, what: str) -> float:
@@ -404,7 +436,7 @@ def _positive(value: Any, what: str) -> float:
 
 
 def _matrix(columns: list[Column], rows: int) -> Floats:
-    return _stack([column.floats() for column in columns], rows)
+    return _stack([column.values for column in columns], rows)
 
 
 def _stack(columns: list[Floats], rows: int) -> Floats:

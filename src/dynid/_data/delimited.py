@@ -1,203 +1,171 @@
-"""Reading a delimited text file into a table."""
+"""Reading delimited text into a table: the layout from samples of its lines, then the block as a whole."""
 
 import csv
-import io
-import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from functools import cached_property
-from pathlib import Path
+from dataclasses import replace
+from itertools import islice, pairwise
 
-import numpy as np
-
-from dynid._data.cells import unescape_formula
-from dynid._data.column import Column
-from dynid._data.layout import SPACES, Layout, find_layout, is_comment, split
+from dynid._data import limits
+from dynid._data.body import Body, Record, Samples, no_table
+from dynid._data.bulk import Bulk, Irregular
+from dynid._data.cells import decimal_mark, is_number
+from dynid._data.layout import Layout, find_layout
+from dynid._data.rows import FOOTER_ROWS, Row, Shape
+from dynid._data.separators import SPACES, Separator, find_separator, is_comment
 from dynid._data.table import Table
+from dynid._data.text import LINE_END, lines_of
 from dynid._errors import InputError
-from dynid._types import Floats
 
-_HEAD_LINES = 5_000
-# Below this many characters, importing pandas takes longer than its faster parser saves.
-_LARGE = 8_000_000
-
-_SUMMARY = re.compile(r"\W*(?:grand )?(?:totals?|sum|mean|average)\W*", re.IGNORECASE)
-_CONTROL = re.compile(r"[\x00-\x08\x0e-\x19]")
-_STATED_STEP = re.compile(r"\W*(?:delta|dt\b|(?:sampl\w+[ _]?)?(?:interval|increment|period|rate))\w*\W+\d", re.I)
+_HEAD_LINES = 100
+_PROBE_LINES = 30
+# Of a very wide table, fewer lines show as much.
+_SAMPLE_CHARACTERS = 40_000
+_FEWEST_LINES = 4
 
 
-def read_delimited(raw: bytes, path: Path, wanted: Collection[str]) -> Table:
-    """The table in a file's bytes. `wanted` names the columns in use, which helps to find the header."""
-    source = f"'{path}'"
-    text = decode(raw, source)
-    if "\r" in text:
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
-    lines = text[: _HEAD_LINES * 1000].split("\n", _HEAD_LINES)[:_HEAD_LINES]
+def read_delimited(text: str, source: str, wanted: Collection[str], decimal: str | None) -> Table:
+    """The table in `text`. `wanted` names the columns in use, and `decimal` settles a mark that could be either."""
     try:
-        layout = find_layout(lines, wanted)
-        if layout is None:
-            raise InputError(f"{source} has no rows of numbers. Give a CSV file with one row for each time.")
-        block = _Block(source, text, sum(len(line) + 1 for line in lines[: layout.start]), layout)
-        rows = len(block.records[0]) if block.numbers is None else len(block.numbers)
+        return _Text(text, source).table(wanted, decimal)
     except csv.Error:
         raise InputError(f"{source} has an overlong cell. Look for a quote that is never closed.") from None
-    above = [line.strip() for line in lines[: layout.start if layout.header is None else layout.header]]
-    notes = []
-    if titles := sum(bool(line.strip(layout.delimiter)) and not is_comment(line) for line in above):
-        notes.append(f"Skipped {titles} line{'s' * (titles > 1)} of text above the table in {source}.")
-    if layout.units is not None:
-        notes.append(f"Took line {layout.units + 1} of {source} for units.")
-    return Table(
-        source,
-        layout.names,
-        rows,
-        block.column,
-        block.labels,
-        has_header=layout.header is not None,
-        notes=(*notes, *block.notes),
-        needs_time=block.needs_time,
-        stated_step=next((" ".join(line.split()) for line in above if _STATED_STEP.match(line)), None),
-    )
 
 
-def decode(raw: bytes, source: str, kind: str = "CSV") -> str:
-    from charset_normalizer import from_bytes
+class _Text:
+    def __init__(self, text: str, source: str) -> None:
+        self.text, self.source = text, source
 
-    if not raw or raw.isspace():
-        raise InputError(f"{source} is empty. Give a {kind} file{' with one row for each time' * (kind == 'CSV')}.")
-    # The library's ranking is made for prose: it takes a lone θ among numbers for two Latin letters.
-    matches = from_bytes(raw, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10.0)
-    text = str(min(matches, key=lambda match: match.encoding != "utf_8", default=""))
-    if not text or _CONTROL.search(text[:65536]):
-        raise InputError(f"{source} is not a text file in UTF-8, UTF-16 or Windows-1252. Save it as {kind}.")
-    return text
+    def place(self, line: int) -> str:
+        return f"line {line + 1} of {self.source}"
 
+    def table(self, wanted: Collection[str], decimal: str | None) -> Table:
+        head, probe = self._sample(0, _HEAD_LINES), self._probe()
+        if not probe:
+            raise no_table(self.source)
+        limits.check_table(0, max(min(line.count(mark) for line in probe[-2:]) for mark in ",;\t|"), self.source)
+        separator = find_separator([line for line in head if not is_comment(line)], probe, decimal)
+        samples = separator.each(probe)
+        if (shape := Shape.of(samples)) is None:
+            raise no_table(self.source)
+        limits.check_table(0, shape.width, self.source)
+        layout = self._layout(separator, shape, wanted)
+        if len(self.text) > limits.MAX_CELLS / len(layout.names):
+            limits.check_table(self.text.count("\n") or self.text.count("\r"), len(layout.names), self.source)
+        numbers = [row[column] for row in samples if shape.fits(row) for column in row.values]
+        mark, doubtful = _decimal_marks(numbers, separator.character, decimal)
+        body: Samples | None = None
+        if "." not in doubtful or "." not in self.text:
+            with suppress(Irregular):
+                body = self._bulk(layout, separator, mark, samples)
+        pads = bool(layout.heading) and separator.character != SPACES
+        body = body or Body(self._records(layout, separator), layout, self.place, pads)
+        table = body.table(self.source, mark, doubtful)
+        grouping = {".": ",", ",": "."}[mark]
+        if not doubtful and any(grouping in cell and is_number(cell) and not decimal_mark([cell]) for cell in numbers):
+            note = f"Took '{mark}' for the decimal mark in {self.source}, and '{grouping}' for a thousands separator."
+            return replace(table, notes=(*table.notes, note))
+        return table
 
-class _Pieces(io.TextIOBase):
-    """Text as a stream. StringIO would copy all of it, which takes as long as parsing it."""
-
-    def __init__(self, text: str, offset: int) -> None:
-        self.text, self.offset = text, offset
-
-    def read(self, size: int | None = -1) -> str:
-        piece = self.text[self.offset : None if size is None or size < 0 else self.offset + size]
-        self.offset += len(piece)
-        return piece
-
-
-def _parse_large(text: str, offset: int, delimiter: str, width: int) -> Floats | None:
-    import pandas as pd
-
-    # Older versions round the last digit unless told not to; newer ones have dropped the option.
-    old = np.lib.NumpyVersion(pd.__version__) < "3.1.0"
-    numbers = pd.read_csv(
-        _Pieces(text, offset),
-        sep=delimiter,
-        header=None,
-        dtype=float,
-        quoting=csv.QUOTE_NONE,
-        skip_blank_lines=False,
-        keep_default_na=False,
-        na_values=["", "nan", "NaN"],
-        **({"float_precision": "round_trip"} if old else {}),
-    ).to_numpy()
-    # pandas fills empty and short rows with NaN in silence.
-    absent = np.isnan(numbers)
-    odd = absent.any() and (absent.all(axis=1).any() or text.count(delimiter, offset) != len(numbers) * (width - 1))
-    return None if odd or numbers.shape[1] != width else numbers
-
-
-class _Block:
-    """The lines of `text` from `offset` on. They are split into cells only if one call cannot parse them."""
-
-    def __init__(self, source: str, text: str, offset: int, layout: Layout) -> None:
-        self.source, self.text, self.offset, self.layout = source, text, offset, layout
-        self.notes: list[str] = []
-        self.needs_time: str | None = None
-        self.numbers = self._all_numbers()
-
-    def column(self, index: int) -> Column:
-        values = np.array(self._cells(index), object) if self.numbers is None else self.numbers[:, index]
-        return Column(self.layout.names[index], values, self._place, self.layout.decimal)
-
-    def labels(self, index: int) -> Column:
-        cells = [unescape_formula(cell) for cell in self._cells(index)]
-        return Column(self.layout.names[index], np.array(cells, object), self._place)
-
-    def _cells(self, index: int) -> list[str]:
-        return self.records[1][index :: len(self.layout.names)]
-
-    def _place(self, row: int) -> str:
-        return self._line(self.records[0][row])
-
-    def _line(self, count: int) -> str:
-        return f"line {self.layout.start + count} of {self.source}"
-
-    def _all_numbers(self) -> Floats | None:
-        """Every cell, if all are plain numbers and no line needs a second look."""
-        text, delimiter, width = self.text, self.layout.delimiter, len(self.layout.names)
-        if self.layout.decimal == "," and delimiter != "," and text.find(".", self.offset) < 0:
-            text = text.replace(",", ".")
-        elif self.layout.decimal != ".":
-            return None
-        with suppress(ValueError):
-            if len(text) > _LARGE and delimiter != SPACES:
-                return _parse_large(text, self.offset, delimiter, width)
-            lines = text[self.offset :].rstrip("\n").split("\n")
-            numbers = np.loadtxt(lines, delimiter=delimiter.strip(SPACES) or None, comments=None, ndmin=2)
-            if numbers.shape == (len(lines), width):
-                return numbers
-        return None
-
-    @cached_property
-    def lines(self) -> list[str]:
-        return self.text[self.offset :].split("\n")
-
-    @cached_property
-    def records(self) -> tuple[list[int], list[str]]:
-        """The line on which each row ends, and all cells row after row (a list for each is much slower)."""
-        ends: list[int] = []
-        flat: list[str] = []
-        width, end, empty = len(self.layout.names), 0, None
-        for line, cells in split(self.lines, self.layout.delimiter):
-            text, spanned, end = self.lines[end], line - end, line
-            if is_comment(text):
-                self._check_quotes(line, spanned, 0)
-                continue
-            if not "".join(cells).strip() and not (width == 1 and '"' in text):
-                if ends and (width == 1 or len(cells) > 1):
-                    empty = empty or line
-                continue
-            if spanned > 1:
-                self._check_quotes(line, spanned, width)
-            if empty and not self.needs_time:
-                self.needs_time = (
-                    f"The empty {self._line(empty)} is ambiguous: it may be a sample that was not measured. "
-                    "Delete the line, or write NaN in it."
+    def _ends(self, start: int) -> Iterator[tuple[int, int]]:
+        """Where each line from `start` on ends, and where the next begins."""
+        while start < len(self.text):
+            end = LINE_END.search(self.text, start, start + limits.MAX_LINE)
+            if end is None and len(self.text) - start >= limits.MAX_LINE:
+                raise InputError(
+                    f"{self.source} has a line longer than the limit of {limits.MAX_LINE:,} characters. "
+                    "Save it with one row for each time."
                 )
-            ends.append(line)
-            flat += cells if len(cells) == width else self._fitted(cells, line)
-        if len(ends) > 1 and _SUMMARY.fullmatch(flat[-width]) and flat[-width] != flat[-2 * width]:
-            raise InputError(f"The '{flat[-width]}' on {self._line(ends[-1])} is not a sample. Delete that row.")
-        return ends, flat
+            yield end.span() if end else (len(self.text), len(self.text))
+            start = end.end() if end else len(self.text)
 
-    def _check_quotes(self, end: int, spanned: int, width: int) -> None:
-        """Refuse a quoted cell that has swallowed what look like rows."""
-        inside = self.lines[end - spanned + 1 : end]
-        if any(line.count(self.layout.delimiter) >= width - 1 for line in inside):
-            raise InputError(f"A quote on {self._line(end - spanned + 1)} is not closed. Close or remove it.")
+    def _sample(self, start: int, count: int) -> list[str]:
+        lines, last = [], start + _SAMPLE_CHARACTERS * max(count // _HEAD_LINES, 1)
+        for end, following in islice(self._ends(start), count):
+            lines.append(self.text[start:end])
+            if (start := following) > last and len(lines) > _FEWEST_LINES:
+                break
+        return lines
 
-    def _fitted(self, cells: list[str], line: int) -> list[str]:
-        """A row without its trailing separators, or with the empty cells that it left off."""
-        width = len(self.layout.names)
-        # Without names or separators to go by, nothing says which cell of a short row is absent.
-        unplaced = len(cells) < width and (self.layout.header is None or self.layout.delimiter == SPACES)
-        if unplaced or "".join(cells[width:]).strip():
+    def _probe(self) -> list[str]:
+        """Lines that are mostly samples: those of a short file, or some from several places in a long one."""
+        size = len(self.text)
+        lines = self._sample(0, 3 * _HEAD_LINES) if size < _SAMPLE_CHARACTERS else []
+        if not lines or len(lines) == 3 * _HEAD_LINES:
+            # The first line of each is cut short.
+            lines = [line for part in (3, 5, 7, 9) for line in self._sample(part * size // 10, _PROBE_LINES)[1:]]
+        for attempt in (lines, self._sample(0, limits.MAX_PREAMBLE_LINES) if not any(map(_is_content, lines)) else []):
+            if content := list(filter(_is_content, attempt)):
+                return content
+        return []
+
+    def _layout(self, separator: Separator, shape: Shape, wanted: Collection[str]) -> Layout:
+        for count in (_HEAD_LINES, 10 * _HEAD_LINES, limits.MAX_PREAMBLE_LINES + _HEAD_LINES):
+            lines = self._sample(0, count)
+            plain = ["" if is_comment(line) else line for line in lines]
+            rows = separator.rows(plain)
+            # A lone quote in a title would swallow the table.
+            if any(row.end - row.line > _FEWEST_LINES for row in rows):
+                rows = separator.each(plain)
+            marked = [line if is_comment(line) else "" for line in lines]
+            comments = separator.each(line.lstrip().lstrip("#%/") for line in marked) + separator.each(marked)
+            layout = find_layout(rows, comments, shape, wanted)
+            # What looks like a first sample at the very end of these lines may still be a setting.
+            if layout and (len(lines) < count or layout.start < count - _PROBE_LINES):
+                break
+        if layout is None:
             raise InputError(
-                f"The table has {width} columns, but {self._line(line)} has {len(cells)} "
-                f"({self.lines[line - 1][:60]!r}). Give every row one cell for each column: write NaN for "
-                "a missing value, and quote a cell that holds the separator."
+                f"{self.source} has no rows of numbers in its first {limits.MAX_PREAMBLE_LINES:,} lines. "
+                "Give a table with one row for each time."
             )
-        if len(cells) < width and not self.notes:
-            self.notes.append(f"Took the cells that rows lack, first on {self._line(line)}, as not measured.")
-        return (cells + [""] * width)[:width]
+        return layout
+
+    def _offset(self, line: int) -> int:
+        return next(islice(self._ends(0), line - 1, None), (0, len(self.text)))[1] if line else 0
+
+    def _bulk(self, layout: Layout, separator: Separator, mark: str, samples: list[Row]) -> Bulk:
+        start = self._offset(layout.start)
+        line_length = max(len("".join(row.cells)) + len(row.cells) for row in samples)
+        tail = max(start, len(self.text) - max(_SAMPLE_CHARACTERS, _FEWEST_LINES * line_length))
+        ends = [(tail, tail), *self._ends(tail)][tail > start :][-FOOTER_ROWS - 3 :]
+        lines = [self.text[before[1] : own[0]] for before, own in pairwise(ends)]
+        rows = separator.each("" if is_comment(line) else line for line in lines)
+        footer = layout.shape.footer(rows)
+        if (
+            len(rows) < footer + 2
+            or (footer and len(rows) < footer + _PROBE_LINES)
+            or (len(layout.names) == 1 and '"' in self.text)
+        ):
+            raise Irregular
+        last = rows[-footer - 1]
+        stamped = {column for column in last.values if not is_number(last[column])}
+        bulk = Bulk(self.text, (start, ends[last.end][0]), layout, self.place, separator, mark, stamped)
+        if footer:
+            bulk.note_footer(footer, bulk.lines[-1] + rows[-footer].line - last.line)
+        return bulk
+
+    def _records(self, layout: Layout, separator: Separator) -> Iterator[Record]:
+        lines, line = lines_of(self.text[self._offset(layout.start) :]), 0
+        for end, cells in separator.split("" if is_comment(text) else text for text in lines):
+            # A quoted cell may hold line breaks, but not what look like rows.
+            inside = lines[line + 1 : end] if end > line + 1 else ()
+            if inside and any(text.count(separator.character) >= len(layout.names) - 1 for text in inside):
+                raise InputError(f"A quote on {self.place(layout.start + line)} is not closed. Close or remove it.")
+            if cells or not lines[line].strip():
+                yield layout.start + line, layout.start + end, cells if lines[line].strip(SPACES) else []
+            line = end
+
+
+def _is_content(line: str) -> bool:
+    return bool(line.strip(" \t,;")) and not is_comment(line)
+
+
+def _decimal_marks(numbers: list[str], separator: str, given: str | None) -> tuple[str, str]:
+    """The file's decimal mark, and the marks that stay in doubt in a column that does not show its own."""
+    shown = {mark for cell in numbers if (mark := decimal_mark([cell]))}
+    if len(shown) == 1:
+        return shown.pop(), ""
+    # Commas between cells and decimal points go together; between semicolons, 1.234 may be either.
+    if given and (separator != "," or any("," in cell for cell in numbers)):
+        return given, ""
+    return ".", ".," if shown or separator == ";" else ","

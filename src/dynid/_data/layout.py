@@ -1,204 +1,227 @@
-"""Finding the table in lines of delimited text, from a sample of them."""
+"""Finding the header, the units and the first sample among the rows at the top of a file or a sheet."""
 
-import csv
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from itertools import islice
 
-from dynid._data.cells import decimal_mark, fold, is_missing, is_number, unescape_formula
-from dynid._data.clock import TIME_NAME, stamp_parts
+from dynid._data.cells import fold, is_missing, is_number, unescape_formula
+from dynid._data.names import is_time_name, spellings
+from dynid._data.rows import Row, Shape
+from dynid._data.units import bare, is_unit
 
-SAMPLE_LINES = 300
-SPACES = " "
-
-# "#N/A", a column named "#" and a label such as "#2" are cells, not comments.
-_COMMENT = re.compile(r"\s*(?:#(?!N/?[AV]\b|[A-Z/0]+[!?]|\d*[,;]|\d+\t)|%|//)")
-_UNIT = re.compile(
-    r"[(\[].*[)\]]|-|%.*|°.*|\w\S*/\w.*|deg.*|rad|rpm|min|h|bar|psi|ppm|a\.u\.|units?"
-    r"|[pnuµμmckMG]?(?:s|m|g|l|L|V|A|W|N|Nm|K|C|Pa|Hz|mol)|(?i:sec|second|volt|amp|ampere|meter|metre)s?"
+_RULE = re.compile(r"[-=_+*~:| ]*")
+_UNITS_KEY = re.compile(
+    r"\W*(?:y|v|vertical|engineering|eng\.?|channel)?[ _]?(?:units?|einheit)(?:[ _]label)?\W*", re.I
 )
+# Some programs write the header as one more setting: KEY="first name".
+_KEYED_NAME = re.compile(r'\w+="([^"]*)"')
+_STRAY_ROWS = 5
+_KEYED_ROWS = 4
 
 
 @dataclass(frozen=True)
 class Layout:
-    """Where the table is. Lines count from 0: the data begins at `start`."""
+    """Where the table is. The samples begin on line `start`, counting from 0.
 
-    delimiter: str
-    decimal: str | None
+    Attributes
+    ----------
+    names, units
+        One for each column. A column without a name is called by its number.
+    heading
+        The header and the rows between it and the samples. It is empty without a header.
+    settings
+        The cells around the table as lines of text, with tabs between them.
+    skipped
+        How many rows above the samples are neither the header nor the units.
+    """
+
+    shape: Shape
     names: list[str]
-    header: int | None
-    units: int | None
+    units: list[str]
+    heading: list[Row]
+    units_line: int | None
     start: int
+    settings: list[str]
+    skipped: int
 
 
-@dataclass(frozen=True)
-class _Row:
-    line: int
-    end: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> int:
-        return sum(map(bool, self.cells))
-
-    @property
-    def width(self) -> int:
-        return max((count for count, cell in enumerate(self.cells, 1) if cell), default=0)
-
-    @property
-    def wordy(self) -> bool:
-        return any(map(_is_text, self.cells)) and not any(map(_is_value, self.cells))
-
-    @property
-    def like_units(self) -> bool:
-        return self.wordy and 2 * sum(bool(_UNIT.fullmatch(cell)) for cell in self.cells) >= self.filled
-
-
-def is_comment(line: str) -> bool:
-    """Whether the line begins with #, % or //."""
-    return _COMMENT.match(line) is not None
-
-
-def split(lines: Iterable[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's cells, after the number of lines read so far. A quoted cell may span lines."""
-    if delimiter == SPACES:
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader((line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True)
-    return ((reader.line_num, cells) for cells in reader)
-
-
-def find_layout(lines: list[str], wanted: Collection[str]) -> Layout | None:
-    """The layout, or None if there are no numbers. `wanted` names the columns in use."""
+def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Layout | None:
+    """The layout, or None if no sample is among these rows. `wanted` names the columns in use."""
     wanted = {fold(name) for name in wanted}
-    content = (index for index, line in enumerate(lines) if line.strip() and not is_comment(line))
-    sample = list(islice(content, SAMPLE_LINES))
-    if not sample:
-        return None
-    delimiter = _delimiter([lines[index] for index in sample])
-    rows = _rows(["" if is_comment(line) else line for line in lines[: sample[-1] + 1]], delimiter)
-    first = _first_data_row(rows, wanted)
+    rows = [row for row in rows if row.width]
+    named = _most_named(rows, wanted)
+    first = _first_sample(rows, shape, 0 if named is None else named + 1)
+    if first is None and named is not None:
+        first = _first_sample(rows, shape, 0)
     if first is None:
         return None
-    header, units, first = _heading(rows, first, wanted)
+    above = [row for row in rows[:first] if not _is_rule(row)]
+    header = _header(above, shape, wanted)
+    if header is None and _is_numbering(rows[first:], shape):
+        header, above, first = rows[first], [*above, rows[first]], first + 1
+    while (
+        first and (header is None or rows[first - 1].line > header.line) and _is_sample(rows, first - 1, shape, header)
+    ):
+        first -= 1
     body = rows[first:]
-    width = max(row.width for row in body)
-    header = header or _commented_header(lines[: body[0].line], delimiter, width, wanted)
+    above = [row for row in above if row.line < body[0].line]
+    comments = [row for row in comments if row.line < body[0].line]
+    width = max(row.width for row in body if row is body[0] or shape.fits(row))
     if header is None:
-        names = [str(count) for count in range(1, width + 1)]
+        header = _commented_header(comments, shape, width, wanted)
+        below = [row for row in comments if header and row.line > header.line and _like_units(row, shape)]
     else:
-        # A column with data and no name, such as a saved index, is called by its number.
-        named = header.cells[: max(header.width, width)]
-        names = [unescape_formula(name) or str(count) for count, name in enumerate(named, 1)]
-    # Commas between cells and decimal points go together; with tabs or semicolons, 1.234 may be either.
-    decimal = decimal_mark(cell for row in body for cell in row.cells)
-    decimal = decimal or (None if delimiter == ";" else ".")
-    above = units or header
-    start = body[0].line if above is None else above.end
-    return Layout(delimiter, decimal, names, header.line if header else None, units.line if units else None, start)
+        below = [row for row in above if row.line > header.line]
+    units = _units_row(below, above, shape)
+    names, beside = _names(header, below, width)
+    # A single column's first value may be missing, and then its row is empty.
+    start = rows[first - 1].end if header and above else body[0].line
+    settings = [*beside, *("\t".join(row.cells) for row in [*above, *comments] if row is not header)]
+    settings += ["\t".join(row.cells[: shape.lead]) for row in body if row.texts and min(row.texts) < shape.lead]
+    return Layout(
+        shape,
+        names,
+        [_unit(units, column) for column in range(len(names))],
+        [header, *below] if header else [],
+        units.line if units else None,
+        start,
+        settings,
+        sum(row is not header and row is not units for row in above),
+    )
 
 
-@lru_cache(maxsize=4096)
-def _is_value(cell: str) -> bool:
-    return is_number(cell) or any(stamp_parts(cell))
+def _is_rule(row: Row) -> bool:
+    line = "".join(row.cells)
+    return len(line) > 2 * len(row.cells) and _RULE.fullmatch(line) is not None
 
 
-def _is_text(cell: str) -> bool:
-    return not is_missing(cell) and not _is_value(cell)
+def _hits(row: Row, wanted: Collection[str]) -> int:
+    cells = (_KEYED_NAME.sub(r"\1", row[column]) for column in row.texts)
+    return len({name for cell in cells for name in spellings(cell) if name in wanted and not is_number(name)})
 
 
-def _rows(lines: list[str], delimiter: str) -> list[_Row]:
-    rows, line = [], 0
-    for end, cells in split(lines, delimiter):
-        rows.append(_Row(line, end, [cell.strip() for cell in cells]))
-        line = end
-    return [row for row in rows if row.filled]
+def _most_named(rows: Sequence[Row], wanted: Collection[str]) -> int | None:
+    """The first row with as many of the wanted names as any has."""
+    hits = [_hits(row, wanted) if len(row.texts) >= len(row.values) else 0 for row in rows] if wanted else []
+    return hits.index(max(hits)) if any(hits) else None
 
 
-def _delimiter(lines: list[str]) -> str:
-    """The delimiter that leaves the least text unexplained in the later, surely tabular, lines."""
-    body = lines[len(lines) // 2 :][-20:]
-    unexplained = {}
-    for delimiter in ("\t", ";", "|", ",", SPACES):
-        rows = _rows(body, delimiter)
-        cells = [cell for row in rows for cell in row.cells]
-        if 2 * sum(len(row.cells) > 1 for row in rows) >= len(rows) and any(map(_is_value, cells)):
-            unexplained[delimiter] = sum(len(cell) for cell in cells if _is_text(cell))
-    # Spaces split any remark into words, so they win only by explaining everything.
-    if unexplained.get(SPACES) and len(unexplained) > 1:
-        del unexplained[SPACES]
-    best = min(unexplained, key=unexplained.__getitem__, default=None)
-    # Under one name, 1,5 is one number.
-    words = [line for line in lines if _is_text(line.strip().strip('"'))]
-    if best == "," and words and not any("," in line for line in words):
-        return "\t"
-    if best is None:
-        return max("\t;,", key=lambda delimiter: min(line.count(delimiter) for line in body))
-    return best
+def _names_all(row: Row, shape: Shape) -> bool:
+    return shape.numeric <= row.texts and len({row[column] for column in shape.numeric}) == len(shape.numeric) > 1
 
 
-def _holds_names(row: _Row, wanted: Collection[str]) -> int:
-    return sum(fold(unescape_formula(cell)) in wanted and not is_number(cell) for cell in set(row.cells))
+def _first_sample(rows: Sequence[Row], shape: Shape, after: int) -> int | None:
+    fitting = [index for index in range(after, len(rows)) if shape.fits(rows[index])]
+    if not fitting:
+        # A bad cell in every row is for the column to report.
+        return next((i for i in range(after, len(rows)) if shape.fits_beside(rows[i]) and len(rows) < 100), None)
+    # A few rows of numbers, such as a date or the ranges, may come before the header.
+    if not any(_names_all(row, shape) for row in rows[: fitting[0]]):
+        for count, index in enumerate(fitting[1 : _STRAY_ROWS + 1], 1):
+            if len(fitting) > 2 * count and any(_names_all(row, shape) for row in rows[fitting[count - 1] : index]):
+                return index
+    # Settings for each channel, with their keys in a first column that the samples leave empty.
+    plain = next((index for index in fitting if not _is_keyed(rows[index], shape)), fitting[0])
+    keyed = rows[max(plain - _KEYED_ROWS, 0) : plain]
+    return plain if len({row[0] for row in keyed if _is_keyed(row, shape)}) == _KEYED_ROWS else fitting[0]
 
 
-def _first_data_row(rows: list[_Row], wanted: Collection[str]) -> int | None:
-    """The first row that is as wide as the later ones, with values, and no text, where they have values."""
-    later = rows[len(rows) // 2 :][-40:]
-    if not later:
-        return None
-    values = Counter(index for row in later for index, cell in enumerate(row.cells) if _is_value(cell))
-    texts = Counter(index for row in later for index, cell in enumerate(row.cells) if _is_text(cell))
-    numeric = {index for index in values if values[index] >= texts[index]} or set(values)
-    width = min(len(row.cells) for row in later if row.filled > 1 or row is later[0])
-    named = max(range(len(rows)), key=lambda index: _holds_names(rows[index], wanted))
-    after = named + 1 if _holds_names(rows[named], wanted) else 0
-    for index, row in enumerate(rows[after:], after):
-        cells = [cell for column, cell in enumerate(row.cells) if column in numeric or not texts[column]]
-        if len(row.cells) >= width and any(map(_is_value, cells)) and not any(map(_is_text, cells)):
-            return index
-    # A bad cell in every row is for the column to report.
-    return next((i for i in range(after, len(rows)) if any(map(_is_value, rows[i].cells))), None)
+def _is_keyed(row: Row, shape: Shape) -> bool:
+    return 0 in row.texts and 0 not in shape.numeric | shape.textual and not any(row.cells[1 : shape.lead])
 
 
-def _heading(rows: list[_Row], first: int, wanted: Collection[str]) -> tuple[_Row | None, _Row | None, int]:
-    """The header, the units row and the index of the first row of data, which may hold a bad cell."""
-    width = Counter(row.width for row in rows[first:]).most_common(1)[0][0]
-    index = _header_index(rows[:first], width, wanted)
-    if index is None:
-        while first and rows[first - 1].width == width and (width == 1 or not rows[first - 1].wordy):
-            first -= 1
-        return None, None, first
-    below = rows[index + 1]
-    # One word, alone or repeated, is more likely a failed reading than an unfamiliar unit.
-    if index + 1 < first and (below.like_units or (below.wordy and len(set(below.cells) - {""}) > 1)):
-        return rows[index], below, index + 2
-    return rows[index], None, index + 1
+def _like_units(row: Row, shape: Shape) -> bool:
+    cells = [row[column] for column in shape.numeric if row[column]]
+    words = [cell for cell in cells if not is_missing(cell) and cell != "1"]
+    return bool(words) and not any(map(is_number, words)) and 2 * sum(map(is_unit, words)) >= len(words)
 
 
-def _header_index(above: list[_Row], width: int, wanted: Collection[str]) -> int | None:
-    """The row with most of the wanted names, or else the last that looks like names rather than units."""
-    # Searching upwards settles ties, since titles and settings come before the header.
-    upwards = range(len(above) - 1, -1, -1)
-    best = max(upwards, key=lambda index: _holds_names(above[index], wanted), default=None)
-    if best is None or _holds_names(above[best], wanted):
-        return best
-    for index in upwards:
+def _header(above: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Row | None:
+    """The row with most of the wanted names, or else the one that looks most like names. Ties go to the last."""
+
+    def merit(index: int) -> tuple[int, ...]:
         row = above[index]
-        if index and row.like_units and above[index - 1].filled >= max(row.filled, min(width, 2)):
-            return index - 1
-        names = row.wordy or any(TIME_NAME.fullmatch(cell) for cell in row.cells)
-        if names and 2 * row.filled >= width and (row.filled > 1 or row.width == width):
-            return index
-    return None
+        timed = any(is_time_name(row[column]) for column in row.texts & (shape.numeric | {0}))
+        over_units = index + 1 < len(above) and _like_units(above[index + 1], shape)
+        filled = {row[column] for column in shape.numeric} - {""}
+        # Channels may be named by numbers, if something else shows the row to be a header.
+        numbered = over_units or (timed and all(row[column].isdigit() for column in row.values & shape.numeric))
+        names = shape.wordy(row) or (numbered and shape.spans(row) and bool(row.texts))
+        covers = 2 * len(filled) > len(shape.numeric) or (len(filled) > 1 and shape.spans(row))
+        if hits := _hits(row, wanted):
+            return hits, names and covers, shape.spans(row), not _like_units(row, shape), index
+        if not (names and covers) or (len(shape.numeric) == 1 and row.width > max(shape.cells, 2)):
+            return ()
+        return 0, shape.spans(row), not _like_units(row, shape), len(filled), timed, over_units, index
+
+    best = max(range(len(above)), key=merit, default=None)
+    if best is None or not merit(best):
+        return None
+    # Where columns are asked for by number, one of several lines like "Operator,Ann" is no header.
+    by_number = wanted and all(name.isdigit() for name in wanted) and not set(wanted) & set(above[best].cells)
+    if by_number and len(above) > 1 and not any(map(is_time_name, above[best].cells)):
+        others = [row for row in above if row is not above[best] and row.width == above[best].width]
+        if any(not _like_units(row, shape) for row in others):
+            return None
+    return above[best]
 
 
-def _commented_header(lines: list[str], delimiter: str, width: int, wanted: Collection[str]) -> _Row | None:
+def _is_numbering(rows: Sequence[Row], shape: Shape) -> bool:
+    """Whether the first row is 0,1,2 or 1,2,3 over columns of fractions, as a frame without names is saved."""
+    columns = [column for column, cell in enumerate(rows[0].cells) if cell]
+    cells = [rows[0][column] for column in columns]
+    counts = any(cells == [str(first + step) for step in range(len(cells))] for first in (0, 1))
+    samples = [row for row in rows[1:] if shape.fits(row)]
+    fractions = not any(row[column].lstrip("+-").isdigit() for row in samples for column in columns)
+    return counts and len(cells) > 1 and len(samples) > 4 and fractions and (cells[0] == "0" or len(cells) > 2)
+
+
+def _is_sample(rows: Sequence[Row], index: int, shape: Shape, header: Row | None) -> bool:
+    """Whether a row just above the first clean sample is one too, with a bad or missing cell."""
+    row = rows[index]
+    if _is_rule(row) and not all(map(is_missing, row.cells)):
+        return False
+    if _is_rule(row) and header is not None and rows[index - 1] is header:
+        return False
+    if _is_keyed(row, shape) or _UNITS_KEY.fullmatch(row[0]) or _like_units(row, shape):
+        return False
+    if not row.texts & shape.numeric:
+        return header is not None or (shape.spans(row) and not row.texts - shape.textual)
+    # Several rows with different words in front are settings, such as Gain and Offset.
+    neighbours = [other for other in rows[max(index - 1, 0) : index + 2] if other is not row and other is not header]
+    if shape.lead in row.texts and any(shape.lead in o.texts and o[shape.lead] != row[shape.lead] for o in neighbours):
+        return header is not None and not is_time_name(header[shape.lead]) and shape.fits_beside(row)
+    if header is None:
+        return shape.failed_sample(row) and (len(shape.numeric) > 1 or not shape.wordy(row))
+    return shape.failed_sample(row) or (shape.fits_beside(row) and not is_time_name(header[shape.lead]))
+
+
+def _commented_header(comments: Sequence[Row], shape: Shape, width: int, wanted: Collection[str]) -> Row | None:
     """The header that numpy.savetxt and gnuplot put in a comment, unless columns are asked for by number."""
     if wanted and all(name.isdigit() for name in wanted):
         return None
-    comments = [line if is_comment(line) else "" for line in lines]
-    rows = _rows([line.lstrip().lstrip("#%/") for line in comments], delimiter) + _rows(comments, delimiter)
-    fitting = [row for row in rows if row.width == width and any(map(_is_text, row.cells))]
-    return max(fitting, key=lambda row: (_holds_names(row, wanted), row.line), default=None)
+    fitting = [row for row in comments if row.width == width and row.texts]
+    return max(fitting, key=lambda row: (_hits(row, wanted), not _like_units(row, shape), row.line), default=None)
+
+
+def _units_row(below: Sequence[Row], above: Sequence[Row], shape: Shape) -> Row | None:
+    labelled = [row for row in above if _UNITS_KEY.fullmatch(row[0]) and max(shape.numeric) < row.width]
+    unfamiliar = [row for row in below if shape.wordy(row) and not _is_keyed(row, shape)][:1]
+    return next(iter([row for row in below if _like_units(row, shape)] + labelled + unfamiliar), None)
+
+
+def _unit(row: Row | None, column: int) -> str:
+    if row is None or column not in row.texts or _UNITS_KEY.fullmatch(row[column]):
+        return ""
+    return bare(row[column])
+
+
+def _names(header: Row | None, below: Sequence[Row], width: int) -> tuple[list[str], list[str]]:
+    """The columns' names, and the settings that the header has to the right of them, with their values below."""
+    if header is None:
+        return [str(count) for count in range(1, width + 1)], []
+    extra = range(width, header.width)
+    beside = {column: row[column] for row in below for column in extra if column in row.values}
+    cells = header.cells[: min(beside, default=max(header.width, width))]
+    names = [unescape_formula(_KEYED_NAME.sub(r"\1", name)) or str(count) for count, name in enumerate(cells, 1)]
+    return names, [f"{header[column]}\t{value}" for column, value in beside.items()]

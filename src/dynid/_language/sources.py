@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from dynid._data.delimited import decode
+from dynid._data.text import decode
 from dynid._errors import InputError
 from dynid._language.document import MAX_TEXT
 from dynid._language.symbols import text_of

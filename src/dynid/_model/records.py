@@ -1,13 +1,15 @@
 """From what a user passes to a record with a model's own columns."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
+from dynid._data.conventions import Conventions
 from dynid._data.data import Data, Experiment
-from dynid._data.read import read_for_model
+from dynid._data.read import fulfil
+from dynid._data.request import Request
 from dynid._errors import InputError
 
 MAX_GENERATED_ROWS = 10_000_000
@@ -28,6 +30,16 @@ class Columns:
     overrides_time: bool
     replicates: bool = False
     """Whether a time may repeat in the files that the model reads."""
+    units: dict[str, str] = field(default_factory=dict, hash=False)
+    time_unit: str = ""
+    conventions: Conventions = field(default_factory=Conventions)
+
+    def __post_init__(self) -> None:
+        # A saved model has these as plain JSON.
+        if not isinstance(self.conventions, Conventions):
+            object.__setattr__(self, "conventions", Conventions(**self.conventions))
+        if not all(isinstance(text, str) for text in (self.time_unit, *self.units.values())):
+            raise ValueError("a unit is not text")
 
     @classmethod
     def of(cls, data: Data) -> Self:
@@ -41,21 +53,33 @@ class Columns:
             (first, last),
             data.overrides_time,
             any((np.diff(run.time) == 0).any() for run in data.experiments),
+            {name: unit for name, unit in data.units.items() if name in data},
+            data.time_unit,
+            data.conventions,
         )
+
+    def read(self, source: Any) -> Data:
+        """These columns of a file or frame, read as the training record was."""
+        request = Request(
+            list(self.inputs),
+            list(self.outputs),
+            self.time,
+            self.dt,
+            self.experiment,
+            self.replicates,
+            conventions=self.conventions,
+            remembered=True,
+            overrides_time=self.overrides_time,
+        )
+        record = fulfil(source, request)
+        record.check_sentinels()
+        return record
 
     def arrange(self, source: Any) -> tuple[Data, list[Experiment]]:
         """The record, and its experiments with these columns. Outputs that it lacks are unmeasured."""
         if not isinstance(source, Data):
-            source = read_for_model(
-                source,
-                inputs=self.inputs,
-                outputs=self.outputs,
-                time_name=self.time,
-                dt=self.dt,
-                experiment_name=self.experiment,
-                overrides_time=self.overrides_time,
-                replicates=self.replicates,
-            )
+            source = self.read(source)
+        source.check_units(self.units, self.time_unit, "in the model")
         if not source.has_clock and self.dt != 1:
             runs = source.experiments
             source = source.with_experiments(Experiment(r.name, r.time * self.dt, r.inputs, r.outputs) for r in runs)
@@ -117,6 +141,7 @@ class Columns:
     def _record(self, experiments: list[Experiment]) -> Data:
         shell = Data({name: [0.0] for name in self.outputs}, {name: [0.0] for name in self.inputs}, dt=1.0)
         shell.time_name, shell.experiment_name = self.time, self.experiment
+        shell.units, shell.time_unit = self.units, self.time_unit
         return shell.with_experiments(experiments)
 
 

@@ -22,6 +22,7 @@ def check_record(data: Data) -> None:
     for name in names:
         if np.isnan(data[name]).all():
             raise InputError(f"The column '{name}' has no values. Fill it in, or leave it out.")
+    data.check_sentinels()
 
 
 def check_informative(data: Data) -> None:

@@ -1,0 +1,152 @@
+"""Tables from the named arrays of MATLAB and NumPy files."""
+
+import os
+import struct
+import warnings
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dynid._data.cells import fold
+from dynid._data.column import Column
+from dynid._data.limits import check_bytes, check_table
+from dynid._data.names import spellings
+from dynid._data.stated import stated_step
+from dynid._data.table import Table
+from dynid._errors import InputError
+
+_COMPRESSED = 15
+_PIECE = 2**16
+
+
+def read_numpy(stream: BinaryIO, source: str, wanted: Collection[str]) -> Table:
+    content = np.load(stream, allow_pickle=False)
+    if isinstance(content, np.ndarray):
+        return _table({"": content}, [], source, wanted)
+    variables, skipped = {}, []
+    for name in content.files:
+        try:
+            variables[name] = content[name]
+        except ValueError as error:
+            # Objects are pickled, and loading them would run code from the file.
+            if "pickle" not in str(error):
+                raise
+            skipped.append(name)
+    return _table(variables, skipped, source, wanted)
+
+
+def read_matlab(path: Path, stream: BinaryIO, source: str, wanted: Collection[str]) -> Table:
+    from pymatreader import read_mat
+
+    header = stream.read(128)
+    if header.startswith(b"MATLAB 7.3"):
+        check_bytes(_hdf5_size(path), source, unpacked=True)
+    else:
+        for size in _unpacked_sizes(stream, "<" if header[126:] == b"IM" else ">"):
+            check_bytes(size, source, unpacked=True)
+    with warnings.catch_warnings(record=True) as raised:
+        warnings.simplefilter("always")
+        content = read_mat(path)
+    # Tables, strings and other objects come back as the numbers of their inner bookkeeping.
+    skipped = [name for name, value in _leaves(content) if raised and _is_object(value)]
+    variables = {name: value for name, value in _leaves(content) if name not in skipped}
+    return _table(dict(sorted(variables.items())), skipped, source, wanted)
+
+
+def _hdf5_size(path: Path) -> int:
+    import h5py
+
+    sizes = []
+    with h5py.File(path, "r") as file:
+        file.visititems(lambda _, node: sizes.append(getattr(node, "nbytes", 0)))
+    return sum(sizes)
+
+
+def _unpacked_sizes(stream: BinaryIO, byte_order: str) -> Iterator[int]:
+    """The running total of a version 5 file's variables, each of which begins by saying how long it is."""
+    total = 0
+    while len(tag := stream.read(8)) == 8:
+        kind, length = struct.unpack(f"{byte_order}II", tag)
+        opening = stream.read(min(length, _PIECE))
+        stream.seek(length - len(opening), os.SEEK_CUR)
+        if kind == _COMPRESSED:
+            _, length = struct.unpack(f"{byte_order}II", zlib.decompressobj().decompress(opening, 8))
+        yield (total := total + length)
+
+
+def _is_object(value: Any) -> bool:
+    return value is None or (getattr(value, "dtype", None) == np.uint32 and value.flat[:1].tolist() == [0xDD000000])
+
+
+def _leaves(content: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Each variable, and each field of a structure as ``name.field``."""
+    if isinstance(content, Mapping):
+        if {"s0", "s1", "s2"} <= set(content) or "_TypeSystem" in content:
+            yield name, None
+            return
+        for key, value in content.items():
+            if not key.startswith(("__", "#")):
+                yield from _leaves(value, f"{name}.{key}" if name else key)
+    elif isinstance(content, list) and not all(isinstance(item, str | int | float) for item in content):
+        for count, item in enumerate(content, 1):
+            yield from _leaves(item, f"{name}_{count}")
+    else:
+        yield name, content
+
+
+def _columns(name: str, array: NDArray[Any], lengths: Collection[int], source: str) -> list[Column]:
+    """A vector, a record's fields, or a matrix's signals. Time is its longer side, unless vectors say otherwise."""
+    if array.dtype.names:
+        return [Column(field, array[field]) for field in array.dtype.names if array[field].ndim == 1]
+    if array.ndim == 1:
+        return [Column(name or "1", array.astype(str) if array.dtype.kind == "S" else array)]
+    if array.ndim != 2:
+        return []
+    rows, columns = array.shape
+    if rows < columns and (columns in lengths or rows not in lengths):
+        array = array.T
+    check_table(*array.shape, f"'{name}' in {source}")
+    stem = name + "_" * name[-1:].isdigit()
+    return [Column(f"{stem}{count}", values) for count, values in enumerate(array.T, 1)]
+
+
+def _table(variables: dict[str, Any], skipped: list[str], source: str, wanted: Collection[str]) -> Table:
+    """The signals that are as long as the wanted ones, or else those that hold the most values."""
+    arrays = {name: np.squeeze(np.asarray(value)) for name, value in variables.items()}
+    scalars = {name: array for name, array in arrays.items() if not array.ndim and not array.dtype.names}
+    arrays = {name: array for name, array in arrays.items() if array.ndim and array.size}
+    nameless = [array.ndim for array in arrays.values()] == [2] or list(arrays) == [""]
+    lengths = {len(array) for array in arrays.values() if array.ndim == 1}
+    by_length: dict[int, list[Column]] = {}
+    for name, array in arrays.items():
+        for column in _columns("" if nameless else name, array, lengths, source):
+            by_length.setdefault(len(column.values), []).append(column)
+    objects = f"{', '.join(map(repr, skipped))} in {source}: objects such as tables are not read. Save plain arrays."
+    wanted = {fold(name) for name in wanted}
+    if any(wanted & spellings(name) for name in skipped) or (skipped and not by_length):
+        raise InputError(f"Cannot use {objects}")
+    if not by_length:
+        raise InputError(f"{source} holds no vectors or matrices. Save each signal as a vector.")
+    held = {
+        length: {name: column.name for column in columns for name in wanted & spellings(column.name)}
+        for length, columns in by_length.items()
+    }
+    rows = max(by_length, key=lambda length: (len(held[length]), length * len(by_length[length])))
+    for length, names in held.items():
+        if apart := [own for name, own in names.items() if name not in held[rows]]:
+            raise InputError(
+                f"In {source}, '{apart[0]}' has {length:,} values but '{min(held[rows].values())}' has {rows:,}. "
+                "Choose signals of one length, or save them on a common time with NaN where one was not measured."
+            )
+    others = [f"'{c.name}' ({length:,})" for length, columns in by_length.items() if length != rows for c in columns]
+    notes = (
+        [f"Left out of {source}, for their other lengths: {', '.join(others[:20])}."] if others and not wanted else []
+    )
+    notes += [f"Skipped {objects}"] if skipped else []
+    stated = stated_step(f"{name.rpartition('.')[2]} = {value}" for name, value in scalars.items())
+    numbered = all(column.name.isdigit() for column in by_length[rows])
+    return Table.of(source, by_length[rows], has_header=not numbered, notes=tuple(notes), stated=stated)
