@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import dynid
+from dynid._cli import shared
 from dynid._cli.shared import Json, Seed, check_destination, is_model, print_json, say
 from dynid._errors import InputError
 from dynid._files import atomic_writer
@@ -27,9 +28,15 @@ def fit(
     inputs: Annotated[
         list[str] | None, typer.Option("-u", "--input", metavar="COLUMN", help="An input. Repeats.")
     ] = None,
-    time: Annotated[str | None, typer.Option(metavar="COLUMN", help="The time column, if it is not plain.")] = None,
+    time: shared.Time = None,
     dt: Annotated[float | None, typer.Option(metavar="STEP", help="The step, if there is no time column.")] = None,
-    experiment: Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that labels the runs.")] = None,
+    experiment: shared.Experiment = None,
+    missing: shared.Missing = None,
+    sheet: shared.Sheet = None,
+    decimal: shared.Decimal = None,
+    time_format: shared.TimeFormat = None,
+    timezone: shared.Timezone = None,
+    repeats: shared.Repeats = None,
     validation: Annotated[
         list[Path] | None, typer.Option(metavar="FILE", help="Choose and score on this record.")
     ] = None,
@@ -96,7 +103,7 @@ def fit(
         save
         and save.is_file()
         and save.stat().st_size
-        and save.suffix.lower() in (".csv", ".tsv", ".txt", ".dat")
+        and save.suffix.lower() in (".csv", ".tsv", ".txt", ".dat", ".xlsx", ".parquet", ".mat", ".npz", ".gz")
         and not is_model(save)
     ):
         raise InputError(f"'{save}' is a data file, and --save would overwrite it. Choose another path.")
@@ -109,6 +116,8 @@ def fit(
     if save_equations and (model not in _WRITTEN or (save and save.resolve() == save_equations.resolve())):
         raise InputError("--save-equations needs --equations or --model sparse-ode, and another path than --save.")
     columns: dict[str, Any] = {"inputs": inputs or [], "outputs": outputs, "time": time, "experiment": experiment}
+    columns |= {"missing": missing or (), "sheet": sheet, "decimal": decimal, "repeats": repeats}
+    columns |= {"time_format": time_format, "timezone": timezone}
     data = dynid.read(files, **columns, dt=dt, replicates=model == "equations" or bool(equations))
     sizes = {
         "states": states
