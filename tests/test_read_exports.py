@@ -66,7 +66,10 @@ EXPORTS = {
     "a footer": ("t,a,b\n" + PLAIN + "\nExported by,Ann\nRows,12\n*** end of file ***\n", "a b"),
     "statistics below": ("t,a,b\n" + PLAIN + "\nStatistics\n,a,b\nMin,-3.5,6.25\nMax,7.5,108.25\n", "a b"),
     "a count below": ("t a b\n" + rows("{t} {u} {y}") + "12 rows were selected.\n", "a b"),
-    "page headers": ("t,a,b\ns,V,V\n" + rows("{t},{u},{y}", 0, 5) + "Page 2\nt,a,b\ns,V,V\n" + rows("{t},{u},{y}", 5), "a b"),
+    "page headers": (
+        "t,a,b\ns,V,V\n" + rows("{t},{u},{y}", 0, 5) + "Page 2\nt,a,b\ns,V,V\n" + rows("{t},{u},{y}", 5),
+        "a b",
+    ),
     "markdown": ("```\n| t | a | b |\n|---|---|---|\n" + rows("| {t} | {u} | {y} |") + "```\n", "a b"),
     "aligned, names with spaces": (
         "  Time (s)   Valve a   Level b\n  --------   -------   -------\n" + rows("{t:10.3f}{u:10.3f}{y:10.3f}"),
@@ -204,7 +207,10 @@ def test_the_measured_exports(shared):
     assert_array_equal(air.time, 3600 * np.arange(9357))
     assert (air["3"][0], np.isnan(air["5"]).sum()) == (2.6, 8443)
     air.check_sentinels()
-    dryer, clean = messy("dryer.dat", inputs=1, outputs=2), read(shared / "daisy_hair_dryer/data.csv", outputs=["u", "y"])
+    dryer, clean = (
+        messy("dryer.dat", inputs=1, outputs=2),
+        read(shared / "daisy_hair_dryer/data.csv", outputs=["u", "y"]),
+    )
     assert_array_equal([dryer["1"], dryer["2"]], [clean["u"], clean["y"]])
     emps, clean = messy("emps_v5.mat", inputs="vir", outputs="qm"), read(shared / "emps/train.csv", outputs=["u", "y"])
     assert_array_equal([emps["vir"], emps["qm"]], [clean["u"], clean["y"]])

@@ -84,11 +84,13 @@ def test_the_date_column_may_be_named_as_the_time(file):
     assert (data.time_name, data.dt) == ("d", 2)
 
 
-@pytest.mark.parametrize("stamps", [[4, 2, 0], ["10:00:04", "10:00:02", "10:00:00"], ["0:00:01", "23:59:59", "23:59:57"]])
+@pytest.mark.parametrize(
+    "stamps", [[4, 2, 0], ["10:00:04", "10:00:02", "10:00:00"], ["0:00:01", "23:59:59", "23:59:57"]]
+)
 def test_newest_first(timed, stamps):
     data = timed(stamps)
     assert_array_equal([data.time, data["y"], data["y"][data.source_order]], [[0, 2, 4], [2, 1, 0], [0, 1, 2]])
-    assert "reversed" in data.notes[0]
+    assert "reversed" in data.notes[-1]
     assert_array_equal(timed(stamps, dt=1)["y"], [2, 1, 0])
 
 

@@ -31,11 +31,15 @@ def in_zone(times: Floats, origin: np.datetime64, zone: str) -> Floats:
     both = offsets(True), offsets(False)
     offset, after = np.maximum(*both), np.minimum(*both)
     twice = np.flatnonzero(offset > after)
-    for rows in np.split(twice, np.flatnonzero(np.diff(times[twice]) > 2 * _HOUR) + 1):
-        # The hour that the clocks show twice begins again where they go back furthest.
-        if len(rows) > 1 and (steps := np.diff(times[rows])).min() <= 0:
-            again = rows[steps.argmin() + 1 :]
-            offset[again] = after[again]
+    steps = np.diff(times, prepend=-np.inf, append=np.inf)
+    for rows in np.split(twice, np.flatnonzero(np.diff(times[twice]) > 2 * _HOUR) + 1) if twice.size else ():
+        # The hour that the clocks show twice begins again where they go back, or else where they gain least.
+        inside, entering, leaving = steps[rows[1:]], steps[rows[0]], steps[rows[-1] + 1]
+        if inside.size and inside.min() <= 0:
+            rows = rows[inside.argmin() + 1 :]
+        elif not (rows[0] == 0 or entering < leaving - _HOUR / 2 < np.inf):
+            continue
+        offset[rows] = after[rows]
     return times - (offset - offset[np.isnan(offset).argmin()])
 
 

@@ -1,6 +1,7 @@
 """Reading delimited text into a table: the layout from samples of its lines, then the block as a whole."""
 
 import csv
+import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,8 @@ _PROBE_LINES = 30
 # Of a very wide table, fewer lines show as much.
 _SAMPLE_CHARACTERS = 40_000
 _FEWEST_LINES = 4
+_LAST_CHARACTERS = 400
+_WORD = re.compile(r"[^\W\deE]")
 
 
 def read_delimited(text: str, source: str, wanted: Collection[str], decimal: str | None) -> Table:
@@ -52,8 +55,10 @@ class _Text:
         layout = self._layout(separator, shape, wanted)
         if len(self.text) > limits.MAX_CELLS / len(layout.names):
             limits.check_table(self.text.count("\n") or self.text.count("\r"), len(layout.names), self.source)
-        numbers = [row[column] for row in samples if shape.fits(row) for column in row.values]
-        mark, doubtful = _decimal_marks(numbers, separator.character, decimal)
+        fitting = [row for row in samples if shape.fits(row)]
+        columns = [[row[column] for row in fitting if column in row.values] for column in shape.numeric]
+        numbers = [cell for column in columns for cell in column]
+        mark, doubtful = _decimal_marks(columns, separator.character, decimal)
         body: Samples | None = None
         if "." not in doubtful or "." not in self.text:
             with suppress(Irregular):
@@ -92,12 +97,13 @@ class _Text:
         size = len(self.text)
         lines = self._sample(0, 3 * _HEAD_LINES) if size < _SAMPLE_CHARACTERS else []
         if not lines or len(lines) == 3 * _HEAD_LINES:
+            places = [*(part * size // 10 for part in (3, 5, 7, 9)), max(size - _LAST_CHARACTERS, 0)]
             # The first line of each is cut short.
-            lines = [line for part in (3, 5, 7, 9) for line in self._sample(part * size // 10, _PROBE_LINES)[1:]]
-        for attempt in (lines, self._sample(0, limits.MAX_PREAMBLE_LINES) if not any(map(_is_content, lines)) else []):
-            if content := list(filter(_is_content, attempt)):
-                return content
-        return []
+            lines = [line for place in sorted(places) for line in self._sample(place, _PROBE_LINES)[1:]]
+        content = list(filter(_is_content, lines)) or list(filter(_is_content, self._sample(0, _HEAD_LINES)))
+        # A preamble may be much longer than its table, but it is not several lines of bare numbers.
+        kinds = "".join("w" if _WORD.search(line) else "n" for line in content)
+        return content[max(kinds.find("n" * 2 * _FEWEST_LINES), 0) :]
 
     def _layout(self, separator: Separator, shape: Shape, wanted: Collection[str]) -> Layout:
         for count in (_HEAD_LINES, 10 * _HEAD_LINES, limits.MAX_PREAMBLE_LINES + _HEAD_LINES):
@@ -160,12 +166,15 @@ def _is_content(line: str) -> bool:
     return bool(line.strip(" \t,;")) and not is_comment(line)
 
 
-def _decimal_marks(numbers: list[str], separator: str, given: str | None) -> tuple[str, str]:
+def _decimal_marks(columns: list[list[str]], separator: str, given: str | None) -> tuple[str, str]:
     """The file's decimal mark, and the marks that stay in doubt in a column that does not show its own."""
-    shown = {mark for cell in numbers if (mark := decimal_mark([cell]))}
+    shown = {mark for cells in columns if (mark := decimal_mark(cells))}
     if len(shown) == 1:
         return shown.pop(), ""
     # Commas between cells and decimal points go together; between semicolons, 1.234 may be either.
-    if given and (separator != "," or any("," in cell for cell in numbers)):
+    if given and (separator != "," or any("," in cell for cells in columns for cell in cells)):
         return given, ""
-    return ".", ".," if shown or separator == ";" else ","
+    # So it may be where 987 stands among values that all have three digits after their point.
+    counts = [(sum("." in cell for cell in cells), len(cells)) for cells in columns]
+    grouped = separator != "," and any(1 < pointed < count for pointed, count in counts)
+    return ".", ".," if shown or grouped or separator == ";" else ","

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from dynid._errors import InputError
 from dynid._types import Floats
 
 _GAPS_LISTED = 5
+_SIGNALS_COMPARED = 3
 _LABELS_LISTED = 20
 
 
@@ -38,8 +40,10 @@ def describe(path: str | os.PathLike[str], request: Request | None = None) -> di
     for name in request.names:
         if name not in found:
             raise roles.unknown_column(table, name)
-    signals, text, notes = {}, {}, []
+    notes: list[str] = []
     timing, clock_columns = _timing(table, request, found, notes)
+    signals: dict[str, Any] = {}
+    text: dict[str, str] = {}
     for index, name in enumerate(table.names):
         column = table.column(index)
         if index in clock_columns or (name == str(index + 1) and not column.first()):
@@ -77,7 +81,11 @@ def _timing(
             return facts | stated | {"even": True}, columns
         runs = [Clock.of(timing.column, request.conventions.time_format).times]
         # Whether rows with one time disagree depends on the signals chosen, so here they are only counted.
-        record = select(replace(table, notes=()), replace(request, replicates=True))
+        others = (at for at, name in enumerate(table.names) if at not in columns and table.names.count(name) == 1)
+        numeric = (at for at in others if at not in found.values() and roles.numbers_in(table, at) is not None)
+        outputs = [table.names[at] for at in islice(numeric, _SIGNALS_COMPARED)]
+        conventions = replace(request.conventions, missing=())
+        record = select(table, replace(request, outputs=outputs, replicates=True, conventions=conventions))
     except InputError as error:
         notes.append(str(error))
         return facts | {"dt": typical_step(runs) if runs else None}, columns

@@ -92,7 +92,7 @@ def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, want
 
 def _is_rule(row: Row) -> bool:
     line = "".join(row.cells)
-    return len(line) > 2 * len(row.cells) and _RULE.fullmatch(line) is not None
+    return len(line) > 2 * sum(map(bool, row.cells)) and _RULE.fullmatch(line) is not None
 
 
 def _hits(row: Row, wanted: Collection[str]) -> int:
@@ -114,7 +114,7 @@ def _first_sample(rows: Sequence[Row], shape: Shape, after: int) -> int | None:
     fitting = [index for index in range(after, len(rows)) if shape.fits(rows[index])]
     if not fitting:
         # A bad cell in every row is for the column to report.
-        return next((i for i in range(after, len(rows)) if shape.fits_beside(rows[i]) and len(rows) < 100), None)
+        return next((i for i in range(after, len(rows)) if shape.has_values(rows[i]) and len(rows) < 100), None)
     # A few rows of numbers, such as a date or the ranges, may come before the header.
     if not any(_names_all(row, shape) for row in rows[: fitting[0]]):
         for count, index in enumerate(fitting[1 : _STRAY_ROWS + 1], 1):
@@ -152,7 +152,7 @@ def _header(above: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Row 
             return hits, names and covers, shape.spans(row), not _like_units(row, shape), index
         if not (names and covers) or (len(shape.numeric) == 1 and row.width > max(shape.cells, 2)):
             return ()
-        return 0, shape.spans(row), not _like_units(row, shape), len(filled), timed, over_units, index
+        return 0, shape.spans(row), timed, not _like_units(row, shape), len(filled), over_units, index
 
     best = max(range(len(above)), key=merit, default=None)
     if best is None or not merit(best):
@@ -190,10 +190,10 @@ def _is_sample(rows: Sequence[Row], index: int, shape: Shape, header: Row | None
     # Several rows with different words in front are settings, such as Gain and Offset.
     neighbours = [other for other in rows[max(index - 1, 0) : index + 2] if other is not row and other is not header]
     if shape.lead in row.texts and any(shape.lead in o.texts and o[shape.lead] != row[shape.lead] for o in neighbours):
-        return header is not None and not is_time_name(header[shape.lead]) and shape.fits_beside(row)
+        return header is not None and not is_time_name(header[shape.lead]) and shape.has_values(row)
     if header is None:
         return shape.failed_sample(row) and (len(shape.numeric) > 1 or not shape.wordy(row))
-    return shape.failed_sample(row) or (shape.fits_beside(row) and not is_time_name(header[shape.lead]))
+    return shape.failed_sample(row) or (shape.has_values(row) and not is_time_name(header[shape.lead]))
 
 
 def _commented_header(comments: Sequence[Row], shape: Shape, width: int, wanted: Collection[str]) -> Row | None:

@@ -32,7 +32,7 @@ def chronological(clock: Clock, rows: Integers, timezone: str | None) -> tuple[I
         rows, times = rows[::-1], times[::-1]
         notes.append(REVERSED)
     origin = clock.stamps.origin if clock.stamps else None
-    if origin is not None and (zone := timezone or evident_zone(times, origin)):
+    if origin is not None and timezone != "UTC" and (zone := timezone or evident_zone(times, origin)):
         passed = in_zone(times, origin, zone)
         if (skipped := np.isnan(passed)).any():
             raise InputError(
@@ -62,7 +62,7 @@ def spread_evenly(times: Floats) -> Floats | None:
     ]
     duration, count = np.sum(spans or [(0, 0)], axis=0)
     # A few rows too many are repeats, not a faster clock.
-    if count < 4 or not (duration < 0.9 * count * tick or abs(duration / tick - count) < 0.5):
+    if count < 4 or 0.5 < count - duration / tick < max(0.1 * count, 2.5) or count < duration / tick - 0.5:
         return None
     even = []
     for stretch, at in zip(stretches, changes, strict=True):

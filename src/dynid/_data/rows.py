@@ -11,6 +11,7 @@ from dynid._data.cells import is_missing, is_number
 from dynid._data.stamps import stamp_parts
 
 FOOTER_ROWS = 200
+_STRAY_NUMBERS = 2
 _SUMMARY = re.compile(
     r"\W*(?:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median|min(?:imum)?|max(?:imum)?"
     r"|std\.? ?(?:dev\w*)?|stdev|standard deviation|rms|count)\W*",
@@ -80,7 +81,7 @@ class Shape:
                 texts[column] += weight
         later = [row for row, _ in weighted[len(weighted) // 2 :]]
         seen = Counter(column for row in later for column in row.values)
-        numeric = {column for column in seen if values[column] >= texts[column]} or set(seen)
+        numeric = {column for column in seen if values[column] >= 1.5 * texts[column]} or set(seen)
         textual = {column for row in later for column in row.texts} - numeric
         most = (max(votes, key=votes.__getitem__) for votes in (lengths, widths))
         return cls(next(most), next(most), frozenset(numeric), frozenset(textual))
@@ -99,43 +100,51 @@ class Shape:
     def wordy(self, row: Row) -> bool:
         return bool(row.texts) and not row.values & self.numeric
 
+    def has_values(self, row: Row) -> bool:
+        return self.spans(row) and bool(row.values & self.numeric)
+
     def failed_sample(self, row: Row) -> bool:
         """Whether a row with text in place of values is a sample all the same, such as ERR,5 or ERR,ERR."""
         words = {row[column] for column in row.texts & self.numeric}
         if not self.spans(row) or any(_KEY.fullmatch(word) or _SUMMARY.fullmatch(word) for word in words):
             return False
-        if len(self.numeric) == 1 or row.values & self.numeric:
-            return (len(words) <= 1 and not any(" " in word for word in words)) or self.lead not in row.texts
-        return len(words) == 1 and self.numeric <= row.texts
+        if len(self.numeric) == 1:
+            return not any(" " in word for word in words)
+        return self.has_values(row) or (len(words) == 1 and self.numeric <= row.texts)
 
     def footer(self, rows: Sequence[Row]) -> int:
         """How many of these last rows of a table are totals and remarks."""
         start = len(rows)
-        while start > 1 and self._remark(rows, start - 1):
+        while start > 1 and self._doubtful(rows, start - 1):
             start -= 1
         if len(rows) - start >= FOOTER_ROWS:
             return 0
-        for index in range(start, len(rows)):
-            row, spacing = rows[index], rows[start - 1].line - rows[start - 2].end if start > 1 else 0
-            repeated = any(other[self.lead] == row[self.lead] for other in rows[index + 1 :]) and self.fits_beside(row)
+        spacing = rows[start - 1].line - rows[start - 2].end if start > 1 else 0
+        leads = Counter(row[self.lead] for row in rows[start:])
+        for index, row in enumerate(rows[start:], start):
             set_apart = row.line - rows[index - 1].end > spacing
-            if self._total(rows, index) or (not repeated and (set_apart or not self.failed_sample(row))):
+            if row.texts:
+                # One word on several rows that have their other values is a sensor that failed.
+                repeated = leads[row[self.lead]] > 1 and self.has_values(row)
+                ends = self._labelled(rows, index) or not (repeated or (self.failed_sample(row) and not set_apart))
+            else:
+                ends = set_apart and len(rows) - index <= _STRAY_NUMBERS and 2 * row.width <= self.width
+            if ends and (row.texts & self.numeric or set_apart or self._labelled(rows, index) or not row.values):
                 return len(rows) - index
         return 0
 
-    def fits_beside(self, row: Row) -> bool:
-        """Whether the row has values apart from its first."""
-        return self.spans(row) and bool(row.values & self.numeric)
-
-    def _remark(self, rows: Sequence[Row], index: int) -> bool:
+    def _doubtful(self, rows: Sequence[Row], index: int) -> bool:
         row = rows[index]
-        misshapen = len(row.cells) != self.cells and bool(row.texts & self.numeric) and self.lead in row.values
         words = sum(len(row[column].split()) for column in row.texts & self.numeric)
-        return self.lead in row.texts or self.wordy(row) or (misshapen and words > 1) or self._total(rows, index)
+        sentence = len(row.cells) != self.cells and words > 1
+        return (
+            self.lead in row.texts or self.wordy(row) or sentence or not self.spans(row) or self._labelled(rows, index)
+        )
 
-    def _total(self, rows: Sequence[Row], index: int) -> bool:
-        """Whether the row's label says that it sums up the others. A label that other rows have too names a run."""
-        column = min(rows[index].texts, default=None)
-        if column is None or column > self.lead or not _SUMMARY.fullmatch(label := rows[index][column]):
+    def _labelled(self, rows: Sequence[Row], index: int) -> bool:
+        """Whether the row's label says that it is about the others. A label that other rows have too names a run."""
+        row = rows[index]
+        if (column := min(row.texts, default=None)) is None or column > self.lead:
             return False
-        return sum(row[column] == label for row in rows) == 1
+        key = _KEY.fullmatch(row[column]) and (row[column][-1] in ":=" or not self.numeric <= row.values)
+        return bool(key or _SUMMARY.fullmatch(row[column])) and sum(own[column] == row[column] for own in rows) == 1

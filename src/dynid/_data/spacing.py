@@ -30,7 +30,8 @@ class Spacing:
     @classmethod
     def of(cls, lines: Sequence[str]) -> Self:
         found = [list(_CELL.finditer(line)) for line in lines]
-        samples = [cells for cells in found if 2 * sum(is_value(cell[0]) for cell in cells) >= len(cells) > 0]
+        samples = [cells for cells in found if 2 * sum(not is_text(cell[0]) for cell in cells) >= len(cells) > 0]
+        samples = [cells for cells in samples if is_value(cells[0][0])] or samples
         if not samples:
             return cls()
         counts = Counter(map(len, samples))
@@ -44,7 +45,8 @@ class Spacing:
             ]
             padded = any(_WIDE_GAP.search(cells[0].string) for cells in full)
             aligned = cls(count, _date_column(full[0]), *edges)
-            if padded and all(aligned._by_position(cells[0].string) for cells in samples if len(cells) <= width):
+            placed = sum(bool(aligned._by_position(cells[0].string)) for cells in samples)
+            if padded and placed > 0.8 * len(samples):
                 return aligned
         return cls(width, _date_column(full[0]))
 

@@ -8,7 +8,7 @@ import numpy as np
 from dynid._data import roles
 from dynid._data.clock import Clock
 from dynid._data.column import Column
-from dynid._data.ordering import REVERSED, newest_first
+from dynid._data.ordering import REVERSED, chronological
 from dynid._data.request import Request
 from dynid._data.table import Table
 from dynid._errors import InputError
@@ -67,7 +67,8 @@ def _given_step(table: Table, request: Request, used: list[int]) -> Timing:
     index, backwards = None, False
     with suppress(InputError):
         if (index := roles.plain_time(table, used)) is not None:
-            backwards = newest_first(Clock.of(roles.time_column(table, index), request.conventions.time_format).times)
+            clock = Clock.of(roles.time_column(table, index), request.conventions.time_format)
+            backwards = REVERSED in chronological(clock, np.arange(table.rows), "UTC")[2]
     replaced = f"column '{table.names[index]}'" if index is not None else table.stated and repr(table.stated.words[:60])
     notes = [f"Used the given step, not {replaced}."] if replaced and not request.remembered else []
     notes += [REVERSED] * backwards
