@@ -31,7 +31,8 @@ class Conventions:
             raise InputError(f"The decimal mark (--decimal, decimal=) must be '.' or ',', not {self.decimal!r}.")
         if self.repeats not in (None, *REPEATS):
             raise InputError(f"--repeats (repeats=) must be first, last or mean, not {self.repeats!r}.")
-        if self.time_format not in (None, *DATE_ORDERS, "spreadsheet") and "%" not in str(self.time_format):
+        pattern = isinstance(self.time_format, str) and "%" in self.time_format
+        if self.time_format not in (None, *DATE_ORDERS, "spreadsheet") and not pattern:
             raise InputError(
                 f"--time-format (time_format=) must be {', '.join(DATE_ORDERS)}, spreadsheet or a pattern such as "
                 f"'%d.%m.%Y %H:%M', not {self.time_format!r}."

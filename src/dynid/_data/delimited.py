@@ -46,7 +46,9 @@ class _Text:
         head, probe = self._sample(0, _HEAD_LINES), self._probe()
         if not probe:
             raise no_table(self.source)
-        limits.check_table(0, max(min(line.count(mark) for line in probe[-2:]) for mark in ",;\t|"), self.source)
+        # Refused before its cells are looked at.
+        line = min(probe[-2:], key=len)
+        limits.check_table(0, max(len(line.split()), *map(line.count, ",;|")), self.source)
         separator = find_separator([line for line in head if not is_comment(line)], probe, decimal)
         samples = separator.each(probe)
         if (shape := Shape.of(samples)) is None:

@@ -5,6 +5,7 @@ import gzip
 import io
 import lzma
 import os
+import re
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
@@ -19,11 +20,11 @@ from dynid._data.workbook import read_workbook
 from dynid._errors import InputError
 from dynid._files import split_sheet
 
-_PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
+_PACKED: dict[bytes, Any] = {rb"\x1f\x8b": gzip, rb"BZh\d1AY": bz2, rb"\xfd7zXZ": lzma}
 _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
-_PIECE = 2**24
-_KEPT_PIECES = 8
+_PIECE = 2**17
+_KEPT_PIECES = 1000
 
 
 def open_table(source: Any, wanted: Collection[str], sheet: str | None, decimal: str | None) -> Table:
@@ -52,7 +53,10 @@ def open_table(source: Any, wanted: Collection[str], sheet: str | None, decimal:
         # Each library has its own errors for a damaged file, and the remedy is the same for all.
         except Exception as error:
             raise InputError(f"{name} is truncated or damaged ({str(error)[:200]}). Copy or save it again.") from None
-    return content if isinstance(content, Table) else read_delimited(content, name, wanted, decimal)
+    table = content if isinstance(content, Table) else read_delimited(content, name, wanted, decimal)
+    if (own_sheet or sheet) and table.source == name:
+        raise InputError(f"{name} is no workbook, so it has no sheet '{own_sheet or sheet}'. Leave out the sheet.")
+    return table
 
 
 def _load(path: Path, stream: BinaryIO, wanted: Collection[str], sheet: str | None, decimal: str | None) -> Table | str:
@@ -80,7 +84,7 @@ def _load(path: Path, stream: BinaryIO, wanted: Collection[str], sheet: str | No
             raise InputError(f"{name} is an archive of {len(members)} files. Unpack it, and give those to read.")
         return decode(archive.read(members[0]), name)
     for signature, library in _PACKED.items():
-        if opening.startswith(signature):
+        if re.match(signature, opening):
             return decode(_unpacked(library.open(stream), name), name)
     return decode(stream.read(), name)
 

@@ -52,7 +52,7 @@ class Table:
     @classmethod
     def of(cls, source: str, columns: list[Column], **facts: Any) -> "Table":
         rows = len(columns[0].values)
-        check_table(0, len(columns), source)
+        check_table(rows, len(columns), source)
         names, units = [column.name for column in columns], [column.unit for column in columns]
         return cls(source, names, rows, columns.__getitem__, columns.__getitem__, units, **facts)
 

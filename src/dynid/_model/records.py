@@ -38,8 +38,9 @@ class Columns:
         # A saved model has these as plain JSON.
         if not isinstance(self.conventions, Conventions):
             object.__setattr__(self, "conventions", Conventions(**self.conventions))
-        if not all(isinstance(text, str) for text in (self.time_unit, *self.units.values())):
-            raise ValueError("a unit is not text")
+        texts = [self.time_unit, *self.units.values(), *(n for n in (self.time, self.experiment) if n is not None)]
+        if not all(isinstance(text, str) for text in texts) or not all(map(math.isfinite, self.span)):
+            raise ValueError("a name, a unit or a time is of the wrong kind")
 
     @classmethod
     def of(cls, data: Data) -> Self:
