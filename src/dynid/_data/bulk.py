@@ -14,18 +14,25 @@ from numpy.typing import NDArray
 from dynid._data.body import Samples
 from dynid._data.layout import Layout
 from dynid._data.separators import SPACES, Separator
-from dynid._data.text import lines_of
+from dynid._data.text import Utf8, lines_of
 
-# Below this many characters, importing pandas takes longer than its faster parser saves.
+# Below this many bytes, importing pandas takes longer than its faster parser saves.
 LARGE = 4_000_000
-PIECE = 2_000_000
+PIECE = 3_000_000
 _THREADS = 8
 _ABSENT = ["", "nan", "NaN", "NAN", "NA", "N/A", "#N/A", "null", "NULL"]
-_COMMENT = {mark: re.compile(rf"\n[ \t]*{mark}(?!N/A)") for mark in ("#", "%", "//")}
+_COMMENT = {mark[:1]: re.compile(rb"\n[ \t]*" + mark + b"(?!N/A)") for mark in (b"#", b"%", b"//")}
 
 
 class Irregular(Exception):
     """Some line needs a second look."""
+
+
+class _Undecoded(io.IOBase):
+    """Bytes for pandas' parser, which takes them as they are. A BytesIO would be decoded, and encoded again."""
+
+    def __init__(self, content: bytes) -> None:
+        self.read = io.BytesIO(content).read
 
 
 class Bulk(Samples):
@@ -33,7 +40,7 @@ class Bulk(Samples):
 
     def __init__(
         self,
-        text: str,
+        text: Utf8,
         span: tuple[int, int],
         layout: Layout,
         place: Callable[[int], str],
@@ -71,7 +78,7 @@ class Bulk(Samples):
     def _parse_small(self) -> list[list[NDArray[Any]]]:
         lines, character = self._lines(), self._separator.character
         if self._decimal == ",":
-            if character == "," or self._text.find(".", *self._span) >= 0:
+            if character == "," or self._text.find(b".", *self._span) >= 0:
                 raise Irregular
             lines = [line.replace(",", ".") for line in lines]
         with warnings.catch_warnings(action="ignore"):
@@ -94,45 +101,46 @@ class Bulk(Samples):
             raise Irregular
         return [list(column) for column in zip(*parts, strict=True)][: self.width]
 
-    def _each_piece(self, parse: Callable[[str], Any]) -> list[Any]:
+    def _each_piece(self, parse: Callable[[bytes], Any]) -> list[Any]:
         """The parser releases the interpreter's lock, so pieces of whole lines are read side by side."""
         start, stop = self._span
-        cuts = sorted({self._text.find("\n", at, stop) + 1 for at in range(start + PIECE, stop, PIECE)} - {0})
+        cuts = sorted({self._text.find(b"\n", at, stop) + 1 for at in range(start + PIECE, stop, PIECE)} - {0})
         spans = zip([start, *cuts], [*cuts, stop], strict=True)
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as pool:
             return list(pool.map(lambda span: parse(self._text[slice(*span)]), spans))
 
-    def _frame(self, piece: str, **options: Any) -> Any:
+    def _frame(self, piece: bytes, **options: Any) -> Any:
         import pandas as pd
 
         return pd.read_csv(
-            io.BytesIO(piece.encode()),
+            _Undecoded(piece),
             sep=self._separator.character.strip(SPACES) or r"\s+",
             header=None,
             skipinitialspace=True,
             skip_blank_lines=False,
             keep_default_na=False,
             low_memory=False,
+            encoding_errors="replace",
             **options,
         )
 
-    def _checked(self, piece: str, frame: Any) -> list[NDArray[Any]]:
+    def _checked(self, piece: bytes, frame: Any) -> list[NDArray[Any]]:
         """The columns, unless pandas has filled in short rows, or taken in a comment, a header or a line break."""
         import pandas as pd
 
         columns = [values.to_numpy() for _, values in frame.items()]
         shape, character = self.layout.shape, self._separator.character
         lacking = pd.isna(columns[-1]).any()
-        if lacking and (character == SPACES or piece.count(character) != len(frame) * (len(columns) - 1)):
+        if lacking and (character == SPACES or piece.count(character.encode()) != len(frame) * (len(columns) - 1)):
             raise Irregular
         faults = [
             lacking and frame.isna().all(axis=1).any(),
             len(columns) < self.width and (len(columns) != shape.cells or character == SPACES),
             any(not pd.isna(extra).all() for extra in columns[self.width :]),
-            "\0" in piece or ('"' in piece and len(frame) != piece.count("\n") + (piece[-1] != "\n")),
+            b"\0" in piece or (b'"' in piece and len(frame) != piece.count(b"\n") + (piece[-1:] != b"\n")),
         ]
         if any(column.dtype.kind not in "fi" for column in columns):
-            faults += [mark[0] in piece and pattern.search(f"\n{piece}") for mark, pattern in _COMMENT.items()]
+            faults += [mark in piece and pattern.search(b"\n" + piece) for mark, pattern in _COMMENT.items()]
             if self.layout.heading and shape.lead < len(columns) and columns[shape.lead].dtype.kind == "O":
                 faults.append((columns[shape.lead] == self.layout.heading[0][shape.lead]).any())
         if any(faults):

@@ -82,6 +82,8 @@ class Column:
         """Each value as text, with "" for those that are absent."""
         if self.values.dtype.kind in "mM":
             return [_text(value) for value in self.values.astype(str)]
+        with suppress(TypeError):
+            return list(map(str.strip, self.values))
         return [value.strip() if isinstance(value, str) else _text(value) for value in self.values.tolist()]
 
     def floats(self, missing: Collection[str] = ()) -> Floats:

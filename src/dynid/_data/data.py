@@ -137,19 +137,18 @@ class Data:
         self.units = {column.name: column.unit for column in columns if column.unit}
         self.time_unit = timed.column.unit if timed else ""
         u, y = _matrix(columns[: len(driving)], rows), _matrix(columns[len(driving) :], rows)
-        groups = _groups(labels) if labels else {"1": np.arange(rows)}
+        # Picking all rows one by one would add a tenth to the time of reading a large file.
+        groups: dict[str, Any] = _groups(labels) if labels else {"1": slice(None)}
         experiments = []
         for name, group in groups.items():
-            # Picking all rows one by one would take as long as parsing a tenth of them.
-            part = group if labels else slice(None)
-            t = timed.times[part].copy() if timed else step * np.arange(len(group))
+            t = timed.times[group].copy() if timed else step * np.arange(len(u[group]))
             if clock:
                 _check_increasing(clock, t, group, name if labels else None, replicates)
-            experiments.append(Experiment(name, t, u[part], y[part]))
+            experiments.append(Experiment(name, t, u[group], y[group]))
         self.experiments = _frozen(experiments)
-        order = np.concatenate(list(groups.values())) if labels else None
-        self.source_order = None if order is None or (np.diff(order) == 1).all() else _read_only(np.argsort(order))
-        self._stamps = timed.column.values[groups["1"] if order is None else order] if timed and timed.stamps else None
+        order: Any = np.concatenate(list(groups.values())) if labels else slice(None)
+        self.source_order = _read_only(np.argsort(order)) if labels and (np.diff(order) != 1).any() else None
+        self._stamps = timed.column.values[order].copy() if timed and timed.stamps else None
 
     @classmethod
     def from_frame(
@@ -396,10 +395,10 @@ def _check_names(inputs: tuple[str, ...], outputs: tuple[str, ...]) -> None:
             raise InputError(f"Two signals are named '{name}'. Rename or drop one of them.")
 
 
-def _check_increasing(clock: Column, time: Floats, rows: Integers, run: str | None, replicates: bool) -> None:
+def _check_increasing(clock: Column, time: Floats, group: Integers | slice, run: str | None, replicates: bool) -> None:
     if not (faults := np.flatnonzero(time[1:] < time[:-1] if replicates else time[1:] <= time[:-1])).size:
         return
-    index = faults[0]
+    index, rows = faults[0], np.arange(len(clock.values))[group]
     before, after = replace(clock, values=clock.values[rows[index : index + 2]]).text()
     repeats = time[index] == time[index + 1]
     fault, found = ("repeats", after) if repeats else ("runs backwards", f"{after} after {before}")

@@ -9,15 +9,16 @@ from itertools import islice, pairwise
 
 from dynid._data import limits
 from dynid._data.body import Body, Record, Samples, no_table
-from dynid._data.bulk import Bulk, Irregular
+from dynid._data.bulk import PIECE, Bulk, Irregular
 from dynid._data.cells import decimal_mark, is_number
 from dynid._data.layout import Layout, find_layout
 from dynid._data.rows import FOOTER_ROWS, Row, Shape
 from dynid._data.separators import SPACES, Separator, find_separator, is_comment
 from dynid._data.table import Table
-from dynid._data.text import LINE_END, lines_of
+from dynid._data.text import Utf8, as_utf8, lines_of
 from dynid._errors import InputError
 
+_LINE_END = re.compile(rb"\r\r\n|\r\n|\r|\n")
 _HEAD_LINES = 100
 _PROBE_LINES = 30
 # Of a very wide table, fewer lines show as much.
@@ -27,23 +28,24 @@ _LAST_CHARACTERS = 400
 _WORD = re.compile(r"[^\W\deE]")
 
 
-def read_delimited(text: str, source: str, wanted: Collection[str], decimal: str | None) -> Table:
-    """The table in `text`. `wanted` names the columns in use, and `decimal` settles a mark that could be either."""
+def read_delimited(raw: Utf8, source: str, wanted: Collection[str], decimal: str | None) -> Table:
+    """The table in a text file. `wanted` names the columns in use, and `decimal` settles a mark that could be either."""
     try:
-        return _Text(text, source).table(wanted, decimal)
+        return _Text(raw, source).table(wanted, decimal)
     except csv.Error:
         raise InputError(f"{source} has an overlong cell. Look for a quote that is never closed.") from None
 
 
 class _Text:
-    def __init__(self, text: str, source: str) -> None:
-        self.text, self.source = text, source
+    def __init__(self, raw: Utf8, source: str) -> None:
+        self.source = source
+        self.text, self.start, self.stop = as_utf8(raw, source)
 
     def place(self, line: int) -> str:
         return f"line {line + 1} of {self.source}"
 
     def table(self, wanted: Collection[str], decimal: str | None) -> Table:
-        head, probe = self._sample(0, _HEAD_LINES), self._probe()
+        head, probe = self._sample(self.start, _HEAD_LINES), self._probe()
         if not probe:
             raise no_table(self.source)
         # Refused before its cells are looked at.
@@ -55,14 +57,14 @@ class _Text:
             raise no_table(self.source)
         limits.check_table(0, shape.width, self.source)
         layout = self._layout(separator, shape, wanted)
-        if len(self.text) > limits.MAX_CELLS / len(layout.names):
-            limits.check_table(self.text.count("\n") or self.text.count("\r"), len(layout.names), self.source)
+        if self.stop > limits.MAX_CELLS / len(layout.names):
+            limits.check_table(self._count(b"\n") or self._count(b"\r"), len(layout.names), self.source)
         fitting = [row for row in samples if shape.fits(row)]
         columns = [[row[column] for row in fitting if column in row.values] for column in shape.numeric]
         numbers = [cell for column in columns for cell in column]
         mark, doubtful = _decimal_marks(columns, separator.character, decimal)
         body: Samples | None = None
-        if "." not in doubtful or "." not in self.text:
+        if "." not in doubtful or self.text.find(b".", self._offset(layout.start)) < 0:
             with suppress(Irregular):
                 body = self._bulk(layout, separator, mark, samples)
         pads = bool(layout.heading) and separator.character != SPACES
@@ -74,42 +76,45 @@ class _Text:
             return replace(table, notes=(*table.notes, note))
         return table
 
+    def _count(self, mark: bytes) -> int:
+        return sum(self.text[at : at + PIECE].count(mark) for at in range(0, self.stop, PIECE))
+
     def _ends(self, start: int) -> Iterator[tuple[int, int]]:
         """Where each line from `start` on ends, and where the next begins."""
-        while start < len(self.text):
-            end = LINE_END.search(self.text, start, start + limits.MAX_LINE)
-            if end is None and len(self.text) - start >= limits.MAX_LINE:
+        while start < self.stop:
+            end = _LINE_END.search(self.text, start, min(start + limits.MAX_LINE, self.stop))
+            if end is None and self.stop - start >= limits.MAX_LINE:
                 raise InputError(
                     f"{self.source} has a line longer than the limit of {limits.MAX_LINE:,} characters. "
                     "Save it with one row for each time."
                 )
-            yield end.span() if end else (len(self.text), len(self.text))
-            start = end.end() if end else len(self.text)
+            yield end.span() if end else (self.stop, self.stop)
+            start = end.end() if end else self.stop
 
     def _sample(self, start: int, count: int) -> list[str]:
         lines, last = [], start + _SAMPLE_CHARACTERS * max(count // _HEAD_LINES, 1)
         for end, following in islice(self._ends(start), count):
-            lines.append(self.text[start:end])
+            lines += lines_of(self.text[start:end])
             if (start := following) > last and len(lines) > _FEWEST_LINES:
                 break
         return lines
 
     def _probe(self) -> list[str]:
         """Lines that are mostly samples: those of a short file, or some from several places in a long one."""
-        size = len(self.text)
-        lines = self._sample(0, 3 * _HEAD_LINES) if size < _SAMPLE_CHARACTERS else []
+        size = self.stop
+        lines = self._sample(self.start, 3 * _HEAD_LINES) if size < _SAMPLE_CHARACTERS else []
         if not lines or len(lines) == 3 * _HEAD_LINES:
             places = [*(part * size // 10 for part in (3, 5, 7, 9)), max(size - _LAST_CHARACTERS, 0)]
             # The first line of each is cut short.
             lines = [line for place in sorted(places) for line in self._sample(place, _PROBE_LINES)[1:]]
-        content = list(filter(_is_content, lines)) or list(filter(_is_content, self._sample(0, _HEAD_LINES)))
+        content = list(filter(_is_content, lines)) or list(filter(_is_content, self._sample(self.start, _HEAD_LINES)))
         # A preamble may be much longer than its table, but it is not several lines of bare numbers.
         kinds = "".join("w" if _WORD.search(line) else "n" for line in content)
         return content[max(kinds.find("n" * 2 * _FEWEST_LINES), 0) :]
 
     def _layout(self, separator: Separator, shape: Shape, wanted: Collection[str]) -> Layout:
         for count in (_HEAD_LINES, 10 * _HEAD_LINES, limits.MAX_PREAMBLE_LINES + _HEAD_LINES):
-            lines = self._sample(0, count)
+            lines = self._sample(self.start, count)
             plain = ["" if is_comment(line) else line for line in lines]
             rows = separator.rows(plain)
             # A lone quote in a title would swallow the table.
@@ -129,31 +134,33 @@ class _Text:
         return layout
 
     def _offset(self, line: int) -> int:
-        return next(islice(self._ends(0), line - 1, None), (0, len(self.text)))[1] if line else 0
+        return next(islice(self._ends(self.start), line - 1, None), (0, self.stop))[1] if line else self.start
 
     def _bulk(self, layout: Layout, separator: Separator, mark: str, samples: list[Row]) -> Bulk:
         start = self._offset(layout.start)
-        line_length = max(len("".join(row.cells)) + len(row.cells) for row in samples)
-        tail = max(start, len(self.text) - max(_SAMPLE_CHARACTERS, _FEWEST_LINES * line_length))
-        ends = [(tail, tail), *self._ends(tail)][tail > start :][-FOOTER_ROWS - 3 :]
-        lines = [self.text[before[1] : own[0]] for before, own in pairwise(ends)]
-        rows = separator.each("" if is_comment(line) else line for line in lines)
+        line_length = max(len("".join(row.cells).encode()) + len(row.cells) for row in samples)
+        tail = max(start, self.stop - max(_SAMPLE_CHARACTERS, 3 * _FEWEST_LINES * line_length))
+        ends = [(tail, tail), *self._ends(tail)][tail > start :]
+        for count in (2 * _FEWEST_LINES, FOOTER_ROWS + 2):
+            own = ends[-count - 1 :]
+            lines = [lines_of(self.text[before[1] : end[0]])[0] for before, end in pairwise(own)]
+            rows = separator.each("" if is_comment(line) else line for line in lines)
+            if len(rows) > 1 and all(map(layout.shape.fits, rows)) and not layout.shape.footer(rows):
+                break
         footer = layout.shape.footer(rows)
-        if (
-            len(rows) < footer + 2
-            or (footer and len(rows) < footer + _PROBE_LINES)
-            or (len(layout.names) == 1 and '"' in self.text)
-        ):
+        # In a single column, a last line of "" is a sample although it is empty.
+        quoted = len(layout.names) == 1 and self.text.find(b'"', start) >= 0
+        if len(rows) < footer + (_PROBE_LINES if footer else 2) or quoted:
             raise Irregular
         last = rows[-footer - 1]
         stamped = {column for column in last.values if not is_number(last[column])}
-        bulk = Bulk(self.text, (start, ends[last.end][0]), layout, self.place, separator, mark, stamped)
+        bulk = Bulk(self.text, (start, own[last.end][0]), layout, self.place, separator, mark, stamped)
         if footer:
             bulk.note_footer(footer, bulk.lines[-1] + rows[-footer].line - last.line)
         return bulk
 
     def _records(self, layout: Layout, separator: Separator) -> Iterator[Record]:
-        lines, line = lines_of(self.text[self._offset(layout.start) :]), 0
+        lines, line = lines_of(self.text[self._offset(layout.start) : self.stop]), 0
         for end, cells in separator.split("" if is_comment(text) else text for text in lines):
             # A quoted cell may hold line breaks, but not what look like rows.
             inside = lines[line + 1 : end] if end > line + 1 else ()

@@ -68,7 +68,7 @@ def _timing(
     facts: dict[str, Any] = dict.fromkeys(["time", "dt", "time_unit", "start", "end", "experiments", "even"])
     facts["gaps"], columns, runs = {"count": 0, "longest": []}, set[int | None](), []
     try:
-        timing = find_timing(table, request, found, [np.arange(table.rows)])
+        timing = find_timing(table, request, found, None)
         if timing.index is not None:
             facts["time"] = table.names[timing.index]
             columns = {timing.index, roles.date_beside(table, timing.index)}

@@ -116,10 +116,12 @@ def _first_sample(rows: Sequence[Row], shape: Shape, after: int) -> int | None:
         # A bad cell in every row is for the column to report.
         return next((i for i in range(after, len(rows)) if shape.has_values(rows[i]) and len(rows) < 100), None)
     # A few rows of numbers, such as a date or the ranges, may come before the header.
-    if not any(_names_all(row, shape) for row in rows[: fitting[0]]):
-        for count, index in enumerate(fitting[1 : _STRAY_ROWS + 1], 1):
-            if len(fitting) > 2 * count and any(_names_all(row, shape) for row in rows[fitting[count - 1] : index]):
-                return index
+    headed = any(_names_all(row, shape) for row in rows[: fitting[0]])
+    for count, index in enumerate(fitting[1 : _STRAY_ROWS + 1], 1):
+        if headed and len(rows[fitting[count - 1]].values) > 1:
+            break
+        if len(fitting) > 2 * count and any(_names_all(row, shape) for row in rows[fitting[count - 1] : index]):
+            return index
     # Settings for each channel, with their keys in a first column that the samples leave empty.
     plain = next((index for index in fitting if not _is_keyed(rows[index], shape)), fitting[0])
     keyed = rows[max(plain - _KEYED_ROWS, 0) : plain]
@@ -149,7 +151,7 @@ def _header(above: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Row 
         names = shape.wordy(row) or (numbered and shape.spans(row) and bool(row.texts))
         covers = 2 * len(filled) > len(shape.numeric) or (len(filled) > 1 and shape.spans(row))
         if hits := _hits(row, wanted):
-            return hits, names and covers, shape.spans(row), not _like_units(row, shape), index
+            return hits, names and covers, shape.spans(row), not _like_units(row, shape), timed, over_units, index
         if not (names and covers) or (len(shape.numeric) == 1 and row.width > max(shape.cells, 2)):
             return ()
         return 0, shape.spans(row), timed, not _like_units(row, shape), len(filled), over_units, index

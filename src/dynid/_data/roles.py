@@ -16,7 +16,7 @@ from dynid._data.stamps import stamp_parts
 from dynid._data.table import Table
 from dynid._data.units import is_temperature, seconds_in
 from dynid._errors import InputError
-from dynid._types import Floats, Integers
+from dynid._types import Floats
 
 ASK_FOR_TIME = "Name the time column with --time (time=), or give the step with --dt (dt=)."
 _DOTTED_CLOCK = re.compile(r"\d\d?\.\d\d\.\d\d(?:[.,]\d+)?")
@@ -127,9 +127,9 @@ def date_beside(table: Table, index: int) -> int | None:
     return next((other for other in nearest if _holds_dates(table, other)), None)
 
 
-def possible_time(table: Table, used: Collection[int], runs: Iterable[Integers]) -> int | None:
+def possible_time(table: Table, used: Collection[int], labels: Column | None) -> int | None:
     """An unused column that only increases within each run."""
-    runs = [rows for rows in runs if len(rows) > 1]
+    runs = [rows for rows in (labels.groups().values() if labels else [np.arange(table.rows)]) if len(rows) > 1]
     for index in sorted(set(range(len(table.names))).difference(used)) if runs else ():
         values = numbers_in(table, index)
         if values is not None and all((np.diff(values[rows]) > 0).all() for rows in runs):

@@ -1,6 +1,7 @@
 """From a table to `Data`: the wanted columns, with each run's rows in the order of time."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -24,8 +25,7 @@ def select(table: Table, request: Request) -> Data:
             raise roles.unknown_column(table, name)
     signals, notes = _signals(table, request, found)
     labels = replace(table.labels(found[run]), name=run) if (run := request.experiment) in found else None
-    groups = list(labels.groups().values()) if labels else [np.arange(table.rows)]
-    timing = find_timing(table, request, found, groups)
+    timing = find_timing(table, request, found, labels)
     if timing.column is None and table.needs_time:
         raise InputError(table.needs_time)
     if timing.column is None and not signals:
@@ -68,10 +68,13 @@ class _Rows:
         self.used = [index for index in used if index is not None]
         self.notes: list[str] = []
         self.clock: Clock | None = None
-        self.source = np.arange(table.rows)
-        """The table's own row for each."""
         self.order: Integers | None = None
         """For each row of the table that is kept, the row that it has become."""
+
+    @cached_property
+    def source(self) -> Integers:
+        """The table's own row for each."""
+        return np.arange(self.table.rows)
 
     def record(self) -> Data:
         if self.timing.column is not None:
@@ -123,10 +126,10 @@ class _Rows:
 
     def _label_restarts(self) -> None:
         """Below a repeated header a new run begins, unless the time goes on."""
+        if self.labels is not None or not self.table.restarts:
+            return
         starts = np.searchsorted(self.source, self.table.restarts)
         starts = starts[(starts > 0) & (starts < len(self.source))]
-        if self.labels is not None or not starts.size:
-            return
         if self.clock is not None:
             direction = -1 if ordering.newest_first(self.clock.times) else 1
             starts = starts[direction * (self.clock.times[starts] - self.clock.times[starts - 1]) <= 0]

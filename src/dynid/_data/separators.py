@@ -52,7 +52,7 @@ def find_separator(head: Sequence[str], probe: Sequence[str], decimal: str | Non
     """The separator that explains the lines of `probe`, which are mostly samples, and a header in `head`."""
     later = probe[len(probe) // 3 :]
     tried = later[:: len(later) // _ROWS_TRIED + 1]
-    demerits = {}
+    demerits, tabbed = {}, False
     for character in ("\t", ";", "|", ",", SPACES):
         separator = Separator(character)
         rows = separator.each(tried)
@@ -63,12 +63,15 @@ def find_separator(head: Sequence[str], probe: Sequence[str], decimal: str | Non
         unexplained = [sum(map(len, _doubts(row, character))) for row in rows]
         # Titles and footers are unexplained under any separator, so the typical line decides.
         typical = sorted(unexplained)[(len(unexplained) - 1) // 2]
-        headed = any(shape.numeric - {0} <= row.texts for row in separator.each(head[:_ROWS_TRIED]) if row.width > 1)
+        top = separator.each(head[:_ROWS_TRIED])
+        last = max((at for at, row in enumerate(top) if shape.fits(row)), default=len(top))
+        headed = any(shape.numeric - {0} <= row.texts for row in top[:last] if row.width > 1)
+        tabbed |= character == "\t" and not typical and len(shape.numeric) == shape.width
         uneven = len(samples) - Counter(len(row.cells) for row in samples).most_common(1)[0][1]
         if 4 * len(samples) >= len(rows):
             demerits[character] = (typical > 0, not headed, typical, uneven > len(samples) // 2)
-    # Spaces split any remark into words, so they win only by explaining everything.
-    if len(demerits) > 1 and demerits.get(SPACES, (False,))[0]:
+    # Spaces split any remark into words and any stamp in two, so they win only by explaining everything, and more.
+    if len(demerits) > 1 and SPACES in demerits and (tabbed or demerits[SPACES][0]):
         del demerits[SPACES]
     best = min(demerits, key=demerits.__getitem__, default=None)
     if best is None or (best == "," and demerits[best][1] and _one_column(head, tried, decimal)):

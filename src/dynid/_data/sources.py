@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import mmap
 import os
 import re
 import zipfile
@@ -15,7 +16,7 @@ from dynid._data import arrays, limits
 from dynid._data.delimited import read_delimited
 from dynid._data.frames import frame_table, is_frame, read_parquet
 from dynid._data.table import Table
-from dynid._data.text import decode
+from dynid._data.text import Utf8
 from dynid._data.workbook import read_workbook
 from dynid._errors import InputError
 from dynid._files import split_sheet
@@ -25,6 +26,7 @@ _WORKBOOK_PARTS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 _OLD_WORKBOOK = b"\xd0\xcf\x11\xe0"
 _PIECE = 2**17
 _KEPT_PIECES = 1000
+_MAPPED = 2**22
 
 
 def open_table(source: Any, wanted: Collection[str], sheet: str | None, decimal: str | None) -> Table:
@@ -59,8 +61,10 @@ def open_table(source: Any, wanted: Collection[str], sheet: str | None, decimal:
     return table
 
 
-def _load(path: Path, stream: BinaryIO, wanted: Collection[str], sheet: str | None, decimal: str | None) -> Table | str:
-    """The table of a binary format, or the text of any other file."""
+def _load(
+    path: Path, stream: BinaryIO, wanted: Collection[str], sheet: str | None, decimal: str | None
+) -> Table | Utf8:
+    """The table of a binary format, or the bytes of any other file."""
     name, opening = f"'{path}'", stream.read(16)
     stream.seek(0)
     if opening.startswith((b"MATLAB 5.0 MAT", b"MATLAB 7.3 MAT")):
@@ -82,11 +86,12 @@ def _load(path: Path, stream: BinaryIO, wanted: Collection[str], sheet: str | No
             return arrays.read_numpy(stream, name, wanted)
         if len(members) > 1:
             raise InputError(f"{name} is an archive of {len(members)} files. Unpack it, and give those to read.")
-        return decode(archive.read(members[0]), name)
+        return archive.read(members[0])
     for signature, library in _PACKED.items():
         if re.match(signature, opening):
-            return decode(_unpacked(library.open(stream), name), name)
-    return decode(stream.read(), name)
+            return _unpacked(library.open(stream), name)
+    large = path.is_file() and path.stat().st_size > _MAPPED
+    return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) if large else stream.read()
 
 
 def _buffered(pipe: BinaryIO, name: str) -> BinaryIO:

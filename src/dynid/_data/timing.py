@@ -12,7 +12,6 @@ from dynid._data.ordering import REVERSED, chronological
 from dynid._data.request import Request
 from dynid._data.table import Table
 from dynid._errors import InputError
-from dynid._types import Integers
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class Timing:
     backwards: bool = False
 
 
-def find_timing(table: Table, request: Request, found: dict[str, int], runs: list[Integers]) -> Timing:
+def find_timing(table: Table, request: Request, found: dict[str, int], labels: Column | None) -> Timing:
     used = list(found.values())
     if request.time in found:
         if request.dt is not None and not request.remembered:
@@ -45,7 +44,7 @@ def find_timing(table: Table, request: Request, found: dict[str, int], runs: lis
     remedy = roles.ASK_FOR_TIME
     if request.remembered:
         remedy = f"The model takes its time from a column '{request.time or 't'}': add it, or rename the one that is."
-    rising = None if request.remembered and request.time is None else roles.possible_time(table, used, runs)
+    rising = None if request.remembered and request.time is None else roles.possible_time(table, used, labels)
     if table.stated and table.stated.step:
         stated = table.stated
         if rising is None or _counts_rows(table, rising):

@@ -1,0 +1,24 @@
+"""Gaps and mixed rates, from a file to each family's fit."""
+
+import pytest
+from plants import driven
+
+import dynid
+
+FAMILIES = {
+    "arx": dynid.ARX(lags=4, input_lags=4, delays=1),
+    "statespace": dynid.StateSpace(states=2, delays=1),
+    "narx": dynid.NARX(lags=2, input_lags=2, delays=1, degree=2),
+    "neural-ode": dynid.NeuralODE(states=2, width=0),
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_historians_dump_with_gaps_gives_the_plant(file, family):
+    data, lines = driven(500, noise=0.002), ["time,tag,value"]
+    for row, (t, u, y) in enumerate(zip(data.time, data["u"], data["y"], strict=True)):
+        if not 200 <= row < 260:
+            lines += [f"{t},u,{u}"] * (row % 60 != 30) + [f"{t + 0.01},y,{y}"] * (row % 5 != 4)
+    result = dynid.fit(dynid.read(file("\n".join(lines)), inputs="u", outputs="y"), FAMILIES[family])
+    assert "joined on their times" in str(result) and "into 2 experiments" in str(result)
+    assert result.model.simulate(driven(seed=1)).score.relative < 0.1
