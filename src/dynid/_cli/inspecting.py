@@ -43,7 +43,7 @@ def inspect(
         from dynid._data.describe import describe
         from dynid._data.request import Request
 
-        conventions = Conventions(tuple(missing or ()), decimal, time_format, timezone, repeats)
+        conventions = Conventions(missing, decimal, time_format, timezone, repeats)
         request = Request([], [], time, experiment=experiment, sheet=sheet, conventions=conventions)
         facts, show = describe(path, request), _show_file
     (print_json if as_json else show)(facts)

@@ -109,7 +109,7 @@ def _columns(name: str, array: NDArray[Any], lengths: Collection[int], source: s
     rows, columns = array.shape
     if rows < columns and (columns in lengths or rows not in lengths):
         array = array.T
-    check_table(*array.shape, f"'{name}' in {source}")
+    check_table(len(array), array.shape[1], f"'{name}' in {source}")
     stem = name + "_" * name[-1:].isdigit()
     return [Column(f"{stem}{count}", values) for count, values in enumerate(array.T, 1)]
 

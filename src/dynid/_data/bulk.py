@@ -32,7 +32,10 @@ class _Undecoded(io.IOBase):
     """Bytes for pandas' parser, which takes them as they are. A BytesIO would be decoded, and encoded again."""
 
     def __init__(self, content: bytes) -> None:
-        self.read = io.BytesIO(content).read
+        self._stream = io.BytesIO(content)
+
+    def read(self, size: int = -1) -> bytes:
+        return self._stream.read(size)
 
 
 class Bulk(Samples):

@@ -17,7 +17,8 @@ REPEATS = ("first", "last", "mean")
 class Conventions:
     """See `dynid.read`. A model remembers these for the files that it reads later."""
 
-    missing: tuple[str, ...] = ()
+    missing: Any = ()
+    """One number or word, or several, which are kept as a tuple of text."""
     decimal: str | None = None
     time_format: str | None = None
     timezone: str | None = None

@@ -29,7 +29,7 @@ _WORD = re.compile(r"[^\W\deE]")
 
 
 def read_delimited(raw: Utf8, source: str, wanted: Collection[str], decimal: str | None) -> Table:
-    """The table in a text file. `wanted` names the columns in use, and `decimal` settles a mark that could be either."""
+    """The table in a text file. `wanted` names the columns in use, and `decimal` settles a doubtful mark."""
     try:
         return _Text(raw, source).table(wanted, decimal)
     except csv.Error:

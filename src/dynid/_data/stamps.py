@@ -156,7 +156,7 @@ def _time_of_day(match: re.Match[str], digits: Integers, minutes_first: bool) ->
     if match["zone"] and not match["sign"]:
         zone += 60 * _ZONES[match["zone"].lower()]
     whole = DAY * days + 3600.0 * hour + 60 * (minute - zone) + second
-    return whole, fraction / 10.0 ** len(match["fraction"] or ""), valid
+    return np.asarray(whole, float), fraction / 10.0 ** len(match["fraction"] or ""), valid
 
 
 def _date_fields(match: re.Match[str], digits: Integers) -> tuple[Integers, list[str]]:

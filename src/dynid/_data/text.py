@@ -20,7 +20,7 @@ def decode(raw: bytes, source: str, kind: str = "CSV") -> str:
 
 
 def as_utf8(raw: Utf8, source: str) -> tuple[Utf8, int, int]:
-    """The text of a file in UTF-8, which its first megabyte may show it to be already, and where it starts and stops."""
+    """A file in UTF-8, which its first megabyte may show it to be already, and where its text starts and stops."""
     head = raw[: raw.rfind(b"\n", 0, _HEAD) + 1 if len(raw) > _HEAD else None] or raw[:]
     if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) or _best_match(head, source, "CSV").encoding != "utf_8":
         raw = decode(raw[:], source).encode(errors="replace")
