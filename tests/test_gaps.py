@@ -22,3 +22,10 @@ def test_a_historians_dump_with_gaps_gives_the_plant(file, family):
     result = dynid.fit(dynid.read(file("\n".join(lines)), inputs="u", outputs="y"), FAMILIES[family])
     assert "joined on their times" in str(result) and "into 2 experiments" in str(result)
     assert result.model.simulate(driven(seed=1)).score.relative < 0.1
+
+
+def test_a_long_pause_splits_a_record_without_inputs():
+    t = np.arange(200) / 10
+    data = dynid.Data(np.tile(np.exp(-0.02 * t) * np.cos(t), 2), time=np.r_[t, t + 1e7])
+    result = dynid.fit(data, dynid.ARX(lags=2))
+    assert "into 2 experiments" in str(result) and result.score.relative < 1e-3

@@ -79,6 +79,10 @@ def test_date_and_time_in_two_columns(file, text):
     assert_array_equal(data.time, [0, 2])
 
 
+def test_numbers_that_may_be_dates_are_pointed_out(timed):
+    assert "--time-format spreadsheet" in timed([45322, 45323]).notes[0]
+
+
 def test_the_date_column_may_be_named_as_the_time(file):
     data = read(file("d,clock,y\n2024-01-31,10:00:00,1\n2024-01-31,10:00:02,2\n"), outputs="y", time="d")
     assert (data.time_name, data.dt) == ("d", 2)

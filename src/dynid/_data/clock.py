@@ -14,9 +14,10 @@ from dynid._data.stamps import DAY, Refusal, Stamps, parse_pattern, parse_stamps
 from dynid._errors import InputError
 from dynid._types import Floats, Integers
 
-DATE_NAME = re.compile(r"date|datum|fecha|дата|日期|日付", re.IGNORECASE)
-# A spreadsheet's numbers for the days from 1970 to 2069.
+DATE_NAME = re.compile(r"(?<![a-z])date|datum|fecha|дата|日期|日付", re.IGNORECASE)
+# A spreadsheet's numbers for the days from 1970 to 2069, and from 2000 to 2039.
 SERIAL_DAYS = (25_569, 62_094)
+_RECENT_DAYS = (36_526, 51_136)
 _SPREADSHEET_EPOCH = np.datetime64("1899-12-30", "us")
 _PACKED_DATE = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(\d{4}|\d{6})?")
 
@@ -51,6 +52,17 @@ class Clock:
         if (absent := np.isnan(times)).any():
             raise refuse(int(absent.argmax()), "which is no time. Correct it.")
         return cls(replace(column, unit="s") if stamps else column, times, stamps)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if self.stamps:
+            return self.stamps.notes
+        if self.column.unit or not _RECENT_DAYS[0] <= self.times[0] <= self.times.max() < _RECENT_DAYS[1]:
+            return ()
+        return (
+            f"Took '{self.column.name}' for plain numbers. If {self.times[0]:.10g} is a spreadsheet's date, "
+            "give --time-format spreadsheet (time_format=).",
+        )
 
     def take(self, rows: Integers) -> Self:
         return replace(self, column=self.column.take(rows), times=self.times[rows])

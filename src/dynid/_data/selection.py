@@ -122,7 +122,7 @@ class _Rows:
             column = column.take(kept)
             self.notes.append(f"Skipped {len(blank):,} rows that have neither a time nor values.")
         self.clock = Clock.of(column, self.request.conventions.time_format)
-        self.notes += self.clock.stamps.notes if self.clock.stamps else ()
+        self.notes += self.clock.notes
 
     def _label_restarts(self) -> None:
         """Below a repeated header a new run begins, unless the time goes on."""

@@ -9,15 +9,17 @@ from dynid._data.data import Experiment
 from dynid._dynamics.scaling import Scaling
 
 _LONG_GAP = 20
+_LONG_PAUSE = 10
 _REST = 25
 
 
 def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experiment]:
-    """Cut experiments where an input is unknown for long, since what happened there cannot be simulated."""
+    """Cut experiments at long pauses, and where an input is unknown for long, since that cannot be simulated."""
     pieces = []
     for run in experiments:
         lost = np.zeros(len(run), bool)
-        breaks = set[int]()
+        # Stepping through a pause much longer than the whole run would be nearly all of the work, and link nothing.
+        breaks = set(np.flatnonzero(np.diff(run.time) > _LONG_PAUSE * len(run) * dt) + 1)
         for values in run.inputs.T:
             known = np.flatnonzero(~np.isnan(values))
             times = np.concatenate([run.time[:1], run.time[known], run.time[-1:]])
