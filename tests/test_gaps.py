@@ -1,5 +1,6 @@
 """Gaps and mixed rates, from a file to each family's fit."""
 
+import numpy as np
 import pytest
 from plants import driven
 

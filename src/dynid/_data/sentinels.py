@@ -13,7 +13,8 @@ from dynid._errors import InputError
 from dynid._types import Floats
 
 _CUSTOMARY = re.compile(r"-?(?:9{3,}(?:\.9+|\.25)?|99\.9+|8{4,}|7{4,}|3276[78]|6553[56]|214748364[78]|4294967295)|-99")
-_HUGE = 1e20
+# Instruments write 9.9e37 for an overflow. Far beyond that, a model refuses any value as too large.
+_HUGE, _BEYOND = 1e20, 1e100
 
 
 class Sentinel(NamedTuple):
@@ -63,8 +64,8 @@ def refuse_sentinel(name: str, values: Floats) -> None:
 
 
 def _judged(value: float, values: Floats) -> Sentinel | None:
-    customary = abs(value) >= _HUGE or any(_CUSTOMARY.fullmatch(f"{value:.{digits}g}") for digits in (7, 10))
-    if not customary and not value.is_integer():
+    customary = _HUGE <= abs(value) <= _BEYOND or any(_CUSTOMARY.fullmatch(f"{value:.{digits}g}") for digits in (7, 10))
+    if not customary and not (value.is_integer() and abs(value) < _HUGE):
         return None
     others = values[values != value]
     if not others.size or not (spread := float(others.max()) - float(others.min())):

@@ -43,7 +43,7 @@ def find_timing(table: Table, request: Request, found: dict[str, int], labels: C
         return Timing(roles.time_column(table, index), index)
     remedy = roles.ASK_FOR_TIME
     if request.remembered:
-        remedy = f"The model takes its time from a column '{request.time or 't'}': add it, or rename the one that is."
+        remedy = f"The model takes its time from a column '{request.time or 't'}': rename that one, or remove it."
     rising = None if request.remembered and request.time is None else roles.possible_time(table, used, labels)
     if table.stated and table.stated.step:
         stated = table.stated
@@ -51,6 +51,7 @@ def find_timing(table: Table, request: Request, found: dict[str, int], labels: C
             note = f"The step is {stated.step:g}{f' {stated.unit}'.rstrip()}, from {stated.words[:60]!r}."
             return Timing(step=stated.step, start=stated.start, unit=stated.unit, notes=(note,))
     elif table.stated and not (request.remembered and request.time is None):
+        remedy = f"Add a column '{request.time}'." if request.remembered else remedy
         raise InputError(f"{table.source} has no time column, but says {table.stated.words[:80]!r}. {remedy}")
     if rising is not None:
         raise InputError(
