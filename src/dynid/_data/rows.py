@@ -136,7 +136,7 @@ class Shape:
     def _doubtful(self, rows: Sequence[Row], index: int) -> bool:
         row = rows[index]
         words = sum(len(row[column].split()) for column in row.texts & self.numeric)
-        sentence = len(row.cells) != self.cells and words > 1
+        sentence = words > 1 and len(row.values) == 1 and not self.width <= len(row.cells) <= self.cells
         return (
             self.lead in row.texts or self.wordy(row) or sentence or not self.spans(row) or self._labelled(rows, index)
         )
