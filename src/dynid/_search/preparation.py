@@ -19,7 +19,7 @@ def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experime
     for run in experiments:
         lost = np.zeros(len(run), bool)
         # Stepping through a pause much longer than the whole run would be nearly all of the work, and link nothing.
-        breaks = set(np.flatnonzero(np.diff(run.time) > _LONG_PAUSE * len(run) * dt) + 1)
+        breaks: set[int] = set((np.flatnonzero(np.diff(run.time) > _LONG_PAUSE * len(run) * dt) + 1).tolist())
         for values in run.inputs.T:
             known = np.flatnonzero(~np.isnan(values))
             times = np.concatenate([run.time[:1], run.time[known], run.time[-1:]])
