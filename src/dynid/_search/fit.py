@@ -239,12 +239,12 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int, structured: bo
     given = columns.arrange(data)[1]
     experiments, notes = given if structured else split_at_gaps(given, columns.dt), data.notes
     if len(experiments) > len(given):
-        notes += (f"Long gaps in the inputs split the record into {len(experiments)} experiments.",)
+        notes += (f"Long gaps split the record into {len(experiments)} experiments.",)
     # A condition such as a batch's temperature may be written once, and is not unknown in between.
     varying = [run.inputs[:, np.fmax.reduce(run.inputs) > np.fmin.reduce(run.inputs)] for run in experiments]
     if missing := sum(int(np.isnan(inputs).sum()) for inputs in varying):
         notes += (f"{missing} missing input values were bridged by the {hold} hold.",)
-    steps = [np.diff(run.time) for run in given if len(run) > 1]
+    steps = [np.diff(run.time) for run in experiments if len(run) > 1]
     skips = sum(int((own > 1.5 * np.maximum(np.median(own), columns.dt)).sum()) for own in steps)
     if skips and any(inputs.size for inputs in varying):
         notes += (f"At {skips} longer steps in time, the inputs were continued by the {hold} hold.",)
