@@ -14,7 +14,9 @@ def test_auto_takes_a_linear_model_for_a_linear_plant():
 
 
 def test_auto_takes_a_nonlinear_model_for_a_nonlinear_plant():
-    assert dynid.fit(driven(noise=0.01, shape=lambda y: y + 0.15 * y**2)).model.family == "narx"
+    result = dynid.fit(driven(noise=0.01, shape=lambda y: y + 0.15 * y**2))
+    assert result.model.family in ("narx", "neural-statespace")
+    assert result.score.rmse["y"] < 0.03
 
 
 def test_auto_takes_an_ode_for_a_system_without_inputs():

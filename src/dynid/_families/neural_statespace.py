@@ -69,7 +69,9 @@ class NeuralStateSpace(Family):
         if self._size(task, design.states, design.width) * _VALUES_PER_PARAMETER > task.measurements:
             return False
         probe = design.started(task.sampled(SEARCH_ROWS // 4))
-        return probe.advanced(20).run.error < 0.8 * probe.advanced(0).run.error
+        moved = probe.advanced(20)
+        unseen = task.judge.error(moved.fit) < 0.85 * min(map(task.judge.error, linear))
+        return unseen or moved.run.error < 0.6 * probe.run.error
 
     def search(self, task: Task) -> Fit:
         signals = len(task.columns.inputs) + len(task.columns.outputs)
