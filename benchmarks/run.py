@@ -1,4 +1,4 @@
-"""Print the figures of docs/benchmarks.md as Markdown tables. The exit status is 1 if a target is missed.
+"""Print the figures of the benchmark pages as Markdown tables. The exit status is 1 if a target is missed.
 
 python benchmarks/run.py [--data FOLDER] [SECTION ...]
 """
@@ -7,13 +7,15 @@ import argparse
 import sys
 from pathlib import Path
 
+import equations
 import founding
 import records
 import simulated
 
 SIMULATED = [simulated.clean, simulated.noisy, simulated.oscillator, simulated.speed]
 SIMULATED += [founding.tables, founding.activations, founding.epochs, founding.linear_network]
-MEASURED = [records.driven, records.pendulum, records.several_signals]
+SIMULATED += equations.SIMULATED
+MEASURED = [records.driven, records.pendulum, records.several_signals, *equations.MEASURED]
 
 
 def main():
