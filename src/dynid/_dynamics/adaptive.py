@@ -61,6 +61,11 @@ def _times(matrix: Array, columns: Array) -> Array:
     return (matrix[:, :, None] * columns[None]).sum(axis=1)
 
 
+def _stored(arrays: Any, time: Array) -> Any:
+    """`arrays`, computed once. XLA would fuse them into each entry that reads them, and drops its own barriers."""
+    return jax.lax.cond(time > -1, lambda: arrays, lambda: jax.tree.map(jnp.zeros_like, arrays))
+
+
 def dormand_prince(field: Field, z: Array, time: Array, step: Array) -> tuple[Array, Array]:
     """The explicit pair of orders 5 and 4 (Dormand and Prince, 1980)."""
 
@@ -68,11 +73,12 @@ def dormand_prince(field: Field, z: Array, time: Array, step: Array) -> tuple[Ar
         return step * sum(weights[stage] * slopes[stage] for stage in range(len(_TABLEAU)))
 
     def stage(slopes: Array, given: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        weights, share, own = given
+        weights, share, index = given
         slope = field(z + combined(weights, slopes), time + share * step)
-        return jnp.where(own[:, None, None], slope[None], slopes), None
+        # A selection here would be fused with the field, which would then be computed once for every stage.
+        return jax.lax.dynamic_update_index_in_dim(slopes, slope, index, 0), None
 
-    stages = _TABLEAU, _TABLEAU.sum(axis=1), np.eye(len(_TABLEAU), dtype=bool)
+    stages = _TABLEAU, _TABLEAU.sum(axis=1), np.arange(len(_TABLEAU))
     slopes = jax.lax.scan(stage, jnp.zeros((len(_TABLEAU), *z.shape)), stages)[0]
     return z + combined(_TABLEAU[-1], slopes), combined(_TABLEAU[-1] - _EMBEDDED, slopes[..., 0])
 
@@ -176,7 +182,7 @@ def integrate(
                 return slope, slope
 
             found = jax.jacrev(twice, (0, 1), has_aux=True)(z[:, 0], {i: vectors[i] for i in moving})
-            (by_state, by_vector), slope = jax.lax.optimization_barrier(found)
+            (by_state, by_vector), slope = _stored(found, time)
             direct = jnp.concatenate([slope[:, None], jnp.zeros_like(by_state), *by_vector.values()], axis=1)
             return direct + _times(by_state, z) * (np.arange(z.shape[1]) > 0)[None]
 
