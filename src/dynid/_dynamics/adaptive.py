@@ -184,7 +184,7 @@ def integrate(
             found = jax.jacrev(twice, (0, 1), has_aux=True)(z[:, 0], {i: vectors[i] for i in moving})
             (by_state, by_vector), slope = _stored(found, time)
             direct = jnp.concatenate([slope[:, None], jnp.zeros_like(by_state), *by_vector.values()], axis=1)
-            return direct + _times(by_state, z) * (np.arange(z.shape[1]) > 0)[None]
+            return _stored(direct, time) + _times(by_state, z) * (np.arange(z.shape[1]) > 0)[None]
 
         fresh = np.eye(len(x), len(x) + sum(tangent.size for tangent in moving.values()))
         z = _controlled(method, variational, jnp.concatenate([x[:, None], fresh], axis=1), control)

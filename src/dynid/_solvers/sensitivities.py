@@ -34,9 +34,11 @@ def _general(dynamics: Dynamics, carried: Array, x: Array, drive: Array, restart
 
     def row(carried: Array, given: tuple[Array, Array, Array]) -> tuple[Array, Array]:
         carried = jax.lax.select(given[2], fresh, carried)
-        return dynamics.route(given[0] @ carried + given[1], carried)
+        moved = (given[0][:, :, None] * carried[None]).sum(axis=1) if dynamics.adaptive else given[0] @ carried
+        return dynamics.route(moved + given[1], carried)
 
-    return jax.lax.scan(row, carried, (by_state, direct, restart))
+    rows = by_state, direct, restart
+    return fused_scan(dynamics, row, carried, rows) if dynamics.adaptive else jax.lax.scan(row, carried, rows)
 
 
 @jax.jit
