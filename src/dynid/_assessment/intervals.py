@@ -9,15 +9,13 @@ from typing import Any, Literal
 import numpy as np
 from scipy import special
 
-from dynid._assessment.profile import Quantity, profile_limit, ratio_root
+from dynid._assessment.profile import Budget, Quantity, profile_limit, ratio_root, relaxed
 from dynid._families.fitted import FittedProblem
-from dynid._solvers.normal import eliminate_states
+from dynid._solvers.normal import SINGULAR, eliminate_states, spectrum
 from dynid._solvers.unknowns import Point
 from dynid._types import Floats
 
 LEVEL = 0.95
-_NULL = 1e-13
-"""An eigenvalue of the normalised curvature that is rounding error."""
 _IN_NULL = 1e-4
 _QUADRATIC = 0.12
 """How far the root of the likelihood ratio may be off, at the end of an interval, for the quadratic one to stand."""
@@ -87,21 +85,15 @@ class Covariance:
         if fitted.run is not fitted.problem:
             idle = np.zeros((fitted.field.runs, fitted.field.states))
             structure = eliminate_states(fitted.run.linearise(Point(theta, idle)))
-        norms, values, vectors = _spectrum((structure + np.diag(penalty * ~fitted.shapeless)) * np.outer(slope, slope))
-        sizes, curvatures, axes = _spectrum((gram + np.diag(penalty)) * np.outer(slope, slope))
-        root = axes[:, curvatures > _NULL] / np.sqrt(curvatures[curvatures > _NULL]) / sizes[:, None]
-        return cls(fitted.variance * root @ root.T, vectors[:, values <= _NULL], norms, slope)
+        norms, values, vectors = spectrum((structure + np.diag(penalty * ~fitted.shapeless)) * np.outer(slope, slope))
+        sizes, curvatures, axes = spectrum((gram + np.diag(penalty)) * np.outer(slope, slope))
+        root = axes[:, curvatures > SINGULAR] / np.sqrt(curvatures[curvatures > SINGULAR]) / sizes[:, None]
+        return cls(fitted.variance * root @ root.T, vectors[:, values <= SINGULAR], norms, slope)
 
     def determines(self, gradient: Floats) -> bool:
         """Whether the data determine a function that has this gradient."""
         scaled = gradient / self.norms
         return bool(np.linalg.norm(scaled @ self.null) <= _IN_NULL * np.linalg.norm(scaled))
-
-
-def _spectrum(matrix: Floats) -> tuple[Floats, Floats, Floats]:
-    matrix = np.nan_to_num(matrix, posinf=0.0, neginf=0.0)
-    norms = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1.0))
-    return norms, *np.linalg.eigh(matrix / np.outer(norms, norms))
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,12 +110,13 @@ def estimate(fitted: FittedProblem) -> Estimates:
     quantities = {name: _entry(fitted, place) for name, place in fitted.positions.items() if "(0)" not in name}
     quantities |= {name: _function(fitted, function) for name, function in fitted.derived.items()}
     quantities |= {name: _entry(fitted, place) for name, place in fitted.positions.items() if "(0)" in name}
-    parameters, gradients = {}, {}
+    parameters, gradients, budget = {}, {}, Budget()
     for count, (name, quantity) in enumerate(quantities.items()):
         gradient = quantity.gradient(theta) * covariance.slope
         if covariance.determines(gradient):
             checked = "(0)" not in name or (count * fitted.run.rows < _PROFILED_ROWS and fitted.run is fitted.problem)
-            parameters[name], gradients[name] = _interval(fitted, covariance, quantity, gradient, checked), gradient
+            parameters[name] = _interval(fitted, covariance, quantity, gradient, budget if checked else None)
+            gradients[name] = gradient
         else:
             parameters[name] = Parameter(quantity.value(theta), math.inf, *quantity.bounds, "unidentifiable")
     notes = _reach_rivals(fitted, parameters)
@@ -193,9 +186,12 @@ def _function(fitted: FittedProblem, function: Callable[[Floats], float]) -> Qua
 
 
 def _interval(
-    fitted: FittedProblem, covariance: Covariance, quantity: Quantity, gradient: Floats, checked: bool
+    fitted: FittedProblem, covariance: Covariance, quantity: Quantity, gradient: Floats, budget: Budget | None
 ) -> Parameter:
-    """Quadratic in the stepped variables where the likelihood at its ends bears that out, and else by profile."""
+    """Quadratic in the stepped variables where the likelihood at its ends bears that out, and else by profile.
+
+    Without a `budget` it is not checked.
+    """
     point, prior = fitted.point, fitted.prior
     value, along = quantity.value(point.theta), covariance.matrix @ gradient
     std = math.sqrt(max(float(gradient @ along), 0.0))
@@ -206,12 +202,13 @@ def _interval(
     for side in (-1, 1):
         end = prior.move(point, Point(side * reach * along / std, np.zeros_like(point.states)))
         limit = quantity.value(end.theta)
-        if (
-            checked
-            and not _sharp(fitted, std, value, float(np.abs(gradient).max()))
-            and abs(ratio_root(fitted, end) / reach - 1) > _QUADRATIC
-        ):
-            limit, profiled = profile_limit(fitted, quantity, side * std, reach), True
+        if budget and not _sharp(fitted, std, value, float(np.abs(gradient).max())):
+            share = ratio_root(fitted, relaxed(fitted, end)) / reach
+            if abs(share - 1) > _QUADRATIC:
+                found = profile_limit(fitted, quantity, side * std, reach, budget)
+                # In place of a profile, a likelihood that is flatter than the quadratic still widens the interval.
+                widened = np.clip(value + (limit - value) / np.clip(share, 0.1, 1.0), *quantity.bounds)
+                limit, profiled = float(widened) if found is None else found, profiled or found is not None
         limits.append(limit)
     return Parameter(value, std, min(*limits, value), max(*limits, value), "profile" if profiled else "quadratic")
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,17 @@ from dynid._solvers.unknowns import Point
 from dynid._types import Floats
 
 _STEPS = 14
+_USUAL_ITERATIONS = 50
 _CLOSE = 0.02
 _FAR = 1e3
 """A profile that is still low at this many times the value and its error is taken to stay so."""
+
+
+@dataclass
+class Budget:
+    """The rows that the refits of one problem may still go through, so that a long record cannot take hours."""
+
+    rows: int = 2_000_000
 
 
 class Quantity(NamedTuple):
@@ -36,17 +45,31 @@ def ratio_root(fitted: FittedProblem, point: Point) -> float:
     return math.sqrt(max(excess, 0.0)) if math.isfinite(excess) else math.inf
 
 
-def profile_limit(fitted: FittedProblem, quantity: Quantity, std: float, reach: float) -> float:
-    """The value, on the side that the sign of `std` points to, at which `ratio_root` reaches `reach`."""
-    statuses = list[Status]()
-    centre, limit = quantity.value(fitted.point.theta), _crossing(fitted, quantity, std, reach, statuses)
-    if statuses[-1:] == [Status.ITERATION_LIMIT] and abs(limit - centre) < reach * abs(std):
+def relaxed(fitted: FittedProblem, point: Point) -> Point:
+    """`point`, with a trajectory's states refitted to its `theta`."""
+    if fitted.run is fitted.problem:
+        return point
+    held = replace(fitted.prior, free=np.zeros(len(point.theta), bool))
+    return solve(fitted.problem, Solution(point, damping=1e-3 * fitted.variance), held, iterations=2).point
+
+
+def profile_limit(fitted: FittedProblem, quantity: Quantity, std: float, reach: float, budget: Budget) -> float | None:
+    """The value, on the side that the sign of `std` points to, at which `ratio_root` reaches `reach`.
+
+    None if the `budget` does not allow for it.
+    """
+    if budget.rows < _USUAL_ITERATIONS * fitted.run.rows:
+        return None
+    refits = list[Solution]()
+    centre, limit = quantity.value(fitted.point.theta), _crossing(fitted, quantity, std, reach, refits)
+    budget.rows -= fitted.run.rows * sum(refit.iterations for refit in refits)
+    if refits and refits[-1].status is Status.ITERATION_LIMIT and abs(limit - centre) < reach * abs(std):
         # A refit that has not converged overstates the profile, and must not make the interval narrower.
         return float(np.clip(centre + reach * std, *quantity.bounds))
     return limit
 
 
-def _crossing(fitted: FittedProblem, quantity: Quantity, std: float, reach: float, statuses: list[Status]) -> float:
+def _crossing(fitted: FittedProblem, quantity: Quantity, std: float, reach: float, refits: list[Solution]) -> float:
     side, centre = math.copysign(1.0, std), quantity.value(fitted.point.theta)
     bound = quantity.bounds[side > 0]
     room = side * (bound - centre)
@@ -62,7 +85,7 @@ def _crossing(fitted: FittedProblem, quantity: Quantity, std: float, reach: floa
             fitted, quantity, start, centre + side * distance, max(min(distance, abs(std)), 0.05 * distance)
         )
         point = solution.point
-        statuses.append(solution.status)
+        refits.append(solution)
         reached, root = side * (quantity.value(point.theta) - centre), ratio_root(fitted, point)
         if abs(root / reach - 1) < _CLOSE:
             return centre + side * min(reached * reach / root, room)

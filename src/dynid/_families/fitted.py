@@ -38,8 +38,8 @@ class FittedProblem:
     Attributes
     ----------
     problem
-        A free run, or a trajectory if the record is chaotic. The free starts are in `theta`, so the solver's own
-        state for each experiment's first row has no effect.
+        A free run or, where none can follow the record, a trajectory or a pulled run. The free starts are in
+        `theta`, so the solver's own state for each experiment's first row has no effect.
     variance, freedom
         Of the weighted residuals, raised where they are correlated or exceed a stated noise; and its degrees of
         freedom, which are infinite if it was stated.

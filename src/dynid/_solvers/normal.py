@@ -9,6 +9,9 @@ from scipy.linalg import lapack
 from dynid._solvers.unknowns import Point, Prior
 from dynid._types import Floats, Integers
 
+SINGULAR = 1e-13
+"""An eigenvalue of a `spectrum` that is rounding error."""
+
 
 @dataclass(eq=False)
 class Normal:
@@ -113,6 +116,13 @@ def eliminate_states(normal: Normal) -> Floats:
     band = _checked(lapack.dpbtrf(normal.band(), lower=1))
     coupling = lapack.dtbtrs(band, normal.coupling.reshape(-1, size), uplo="L")[0]
     return normal.gram - coupling.T @ coupling
+
+
+def spectrum(gram: Floats) -> tuple[Floats, Floats, Floats]:
+    """The norms of the Jacobian's columns, and the eigenvalues and eigenvectors of ``JᵀJ`` when those are one."""
+    gram = np.nan_to_num(gram, posinf=0.0, neginf=0.0)
+    norms = np.sqrt(np.where(np.diag(gram) > 0, np.diag(gram), 1.0))
+    return norms, *np.linalg.eigh(gram / np.outer(norms, norms))
 
 
 def _checked(result: tuple[Floats, int]) -> Floats:

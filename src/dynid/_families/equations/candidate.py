@@ -64,6 +64,15 @@ class Candidate:
         return dataclasses.replace(self, **changes)
 
     @property
+    def free(self) -> bool:
+        """Whether it is fitted as a free run."""
+        return self.nodes is None and not self.pull
+
+    def compares_with(self, other: Self) -> bool:
+        """Whether the two were fitted on the same kind of problem, so that their losses can be compared."""
+        return (self.nodes is None, self.pull) == (other.nodes is None, other.pull)
+
+    @property
     def stride(self) -> int:
         """The rows from one node to the next."""
         return -(-len(self.record.drive) * self.field.states * len(self.field.theta) // _MAX_COUPLING) or 1
@@ -89,6 +98,13 @@ class Candidate:
     @property
     def prior(self) -> Prior:
         return dataclasses.replace(self.limits, penalty=self.variance / self.spreads)
+
+    @property
+    def steps(self) -> Floats:
+        """The change of each entry of `theta` that counts as one unit."""
+        steps = self.limits.slope(self.field.theta)
+        assert steps is not None
+        return steps
 
     @functools.cached_property
     def cost(self) -> float:

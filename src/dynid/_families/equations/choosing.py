@@ -9,7 +9,7 @@ import numpy as np
 from dynid._errors import ComputationError
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws
-from dynid._families.equations.finishing import annealed, on_whole_record, settled, with_layer
+from dynid._families.equations.finishing import along_record, on_whole_record, settled, with_layer
 from dynid._families.equations.search import EXACT, PULLS, Search
 from dynid._families.equations.weighting import Weighting
 from dynid._families.field_fit import CLEAR_EVIDENCE
@@ -39,9 +39,7 @@ class Final:
                 "signs and the arguments of log and of divisions, or give guesses and bounds (k ~ 2 in [0, inf])."
             )
         first = self._preferred(fits)
-        rivals = sorted(
-            (f for f in fits if f is not first and (f.nodes is None) == (first.nodes is None)), key=lambda fit: fit.loss
-        )
+        rivals = sorted((f for f in fits if f is not first and f.compares_with(first)), key=lambda fit: fit.loss)
         optima = _distinct([first, *rivals])
         if first.field.system.unknowns and self.width != 0 and (layered := self._layered(first)) is not first:
             # The others were compared as polynomials, and keep that distance.
@@ -58,15 +56,16 @@ class Final:
     def _finished(self, leader: Candidate) -> Candidate:
         self.search.task.report("equations: all rows")
         fit = on_whole_record(leader, self.draws)
-        if not fit.pull and (
-            fit.record is leader.record or (fit.cost < max(0.2, 4 * leader.cost) and not fit.sensitive)
-        ):
+        # Inputs keep a run in step with its record. Without any, an error that grows with the rows is a drift.
+        bearable = max(0.2 if fit.field.system.inputs else 0.01, 4 * leader.cost)
+        if not fit.pull and (fit.record is leader.record or (fit.cost < bearable and not fit.sensitive)):
             return settled(fit, self.weighting)
         if not fit.pull:
-            fit = fit.as_run(PULLS[0]).solved(6, 1e-2)
+            # From the leader, since a free run that has lost the data has spoilt the values.
+            fit = on_whole_record(leader.as_run(PULLS[0]), self.draws)
         if fit.cost == math.inf:
             return fit
-        along = annealed(fit, self.weighting, self.stiffness)
+        along = along_record(fit, self.weighting, self.stiffness)
         if self.stiffness is None and not along.sensitive and along.as_run().error < 1.2 * along.error + EXACT:
             return settled(along.as_run(), self.weighting)
         return along
@@ -83,13 +82,10 @@ class Final:
 
     def _preferred(self, fits: Sequence[Candidate]) -> Candidate:
         """Of those that the data cannot tell apart, the one that is most like the guesses."""
-        runs = [fit for fit in fits if fit.nodes is None]
-        # The two kinds of loss cannot be compared, and a free run that fits is the better answer.
-        fits = (
-            runs
-            if runs and min(fit.error for fit in runs) < 2 * min(fit.error for fit in fits) + EXACT
-            else [f for f in fits if f.nodes is not None]
-        )
+        # A free run that fits is the better answer. Failing that, the leader of the search sets the kind.
+        bearable = 2 * min(fit.error for fit in fits) + EXACT
+        kind = min(fits, key=lambda fit: (fit.error >= bearable) * 2 if fit.free else 1)
+        fits = [fit for fit in fits if fit.compares_with(kind)]
         best = min(fits, key=lambda fit: fit.loss)
         tied = (fit for fit in fits if fit.loss < best.loss + _TIE or max(fit.error, best.error) < 0.1 * EXACT)
         return min(tied, key=lambda fit: (self._strangeness(fit), fit.loss))

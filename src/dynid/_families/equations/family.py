@@ -13,6 +13,7 @@ from dynid._errors import InputError
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.choosing import Final
 from dynid._families.equations.draws import Draws
+from dynid._families.equations.finishing import process_noise
 from dynid._families.equations.packing import fitted_problem, model_parts
 from dynid._families.equations.record import EquationRecord
 from dynid._families.equations.search import Search
@@ -144,7 +145,8 @@ class Equations(Family):
         weighting = Weighting.stated(system, record, self.weights == "equal")
         best, *rivals = Final(search, whole, weighting, self.width, self.stiffness).optima()
         problem, notes = fitted_problem(best, rivals)
-        model = Model(self.name, self._settings(best), columns, **model_parts(best))
+        stiffness, share = process_noise(best)
+        model = Model(self.name, self._settings(best, stiffness), columns, **model_parts(best, stiffness, share))
         size = round(best.fitted)
         return Fit(
             model,
@@ -156,8 +158,8 @@ class Equations(Family):
             problem=problem,
         )
 
-    def _settings(self, fit: Candidate) -> dict[str, Any]:
+    def _settings(self, fit: Candidate, stiffness: float) -> dict[str, Any]:
         settings: dict[str, Any] = {"weights": self.weights, "implicit": fit.field.implicit}
         if fit.field.system.unknowns:
             settings["width"] = fit.field.width
-        return settings | ({} if fit.nodes is None else {"stiffness": fit.stiffness})
+        return settings | ({} if fit.free else {"stiffness": stiffness})

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import numpy as np
+from scipy import linalg
 
 from dynid._dynamics import learned
 from dynid._dynamics.network import random_layer
@@ -15,10 +16,13 @@ from dynid._families.equations.weighting import Weighting
 from dynid._families.field_fit import CLEAR_EVIDENCE, RUNGS
 from dynid._solvers.evidence import curvature
 from dynid._solvers.loop import Status
+from dynid._solvers.normal import SINGULAR, eliminate_states, spectrum
 from dynid._solvers.regression import least_squares
 from dynid._solvers.trajectory import Trajectory
+from dynid._types import Booleans
 
 _ROUNDS = 8
+_SOFTEST = 0.03
 _NEAR = 1e-3
 """The damping, against the cost, of a fit that starts near its optimum."""
 
@@ -80,18 +84,39 @@ def on_whole_record(fit: Candidate, draws: Draws) -> Candidate:
     if draws.record is fit.record or moved.cost < 2 * fit.cost + EXACT**2:
         return moved
     # Values that suit the first rows may drift out of phase on the rest.
+    moved = moved.replace(record=draws.record.thinned)
     for pull in (pull for pull in PULLS[1:] if pull >= fit.pull):
         moved = moved.as_run(pull).solved(6, 1e-2)
-    return moved
+    return moved.replace(record=draws.record)
 
 
-def annealed(fit: Candidate, weighting: Weighting, stiffness: float | None) -> Candidate:
+def along_record(fit: Candidate, weighting: Weighting, stiffness: float | None) -> Candidate:
+    """From a pulled run to the best fit with process noise.
+
+    Where that noise outweighs the sensors', a trajectory is biased: it gains by shrinking the hidden states, and
+    their defects with them. The prediction error of a pulled run does not, so that is minimised instead.
+    """
+    # The weights come from the pulled run, since a soft trajectory follows the noise.
+    fit = fit.solved(6, 1e-2)
+    fit = fit.replace(loss=math.inf, weighting=weighting.updated(fit.record, fit.run[1], 0.0))
+    if stiffness is not None or _held(fit, RUNGS[1]).loss < _held(fit, RUNGS[0]).loss + CLEAR_EVIDENCE:
+        return _annealed(fit, stiffness)
+    lighter = fit.as_run(PULLS[1])
+    return settled(lighter if lighter.cost < 4 * fit.cost else fit, iterations=20)
+
+
+def _held(fit: Candidate, stiffness: float) -> Candidate:
+    """The likeliest trajectory of these fixed equations."""
+    fit = fit.as_trajectory(stiffness) if fit.nodes is None else fit.replace(stiffness=stiffness)
+    fixed = dataclasses.replace(fit.limits, free=fit.field.pack(False))
+    return _with_evidence(fit.replace(limits=fixed).solved(3, 1e-2, damping=1e-9))
+
+
+def _annealed(fit: Candidate, stiffness: float | None) -> Candidate:
     """A pulled run as a trajectory, at the `stiffness` given or else at the likeliest."""
     rungs = RUNGS if stiffness is None else [*(rung for rung in RUNGS if rung < stiffness), stiffness]
-    # The weights come from the pulled run, since a soft trajectory follows the noise.
-    fits = [
-        fit.replace(loss=math.inf, weighting=weighting.updated(fit.record, fit.run[1], 0.0)).as_trajectory(rungs[0])
-    ]
+    limits = dataclasses.replace(fit.limits, free=fit.limits.free & ~_redundant(fit))
+    fits = [fit.replace(limits=limits).as_trajectory(rungs[0])]
     for rung in rungs:
         fits.append(settled(fits[-1].replace(stiffness=rung), iterations=20))
         if stiffness is None and not fits[-1].loss < fits[-2].loss - 2:
@@ -101,16 +126,31 @@ def annealed(fit: Candidate, weighting: Weighting, stiffness: float | None) -> C
     return fits[-1] if stiffness else next(fit for fit in fits if fit.loss <= likeliest + 2)
 
 
+def _redundant(fit: Candidate) -> Booleans:
+    """One entry of `theta` for each way in which it can change with no effect on the outputs of a run.
+
+    Such a change can shrink a hidden state and its defects with it, so a trajectory would follow it without end.
+    """
+    # The tanh units are held by their penalties.
+    layer = fit.field.pack(False, **{name: True for name in fit.field.layout if name.startswith(("inner", "outer"))})
+    gram = eliminate_states(fit.problem.linearise(fit.point)) + np.diag(1.0 * layer)
+    _, values, vectors = spectrum(gram)
+    null = vectors[:, values <= SINGULAR]
+    redundant = np.zeros(len(gram), bool)
+    if null.size:
+        redundant[linalg.qr(null.T, pivoting=True, mode="r")[1][: null.shape[1]]] = True
+    return redundant
+
+
 def process_noise(fit: Candidate) -> tuple[float, float]:
     """For the filter: the likeliest stiffness of these fixed equations, and the share of the error that is noise."""
     if fit.nodes is not None:
         return fit.stiffness, math.sqrt(fit.variance) / fit.weighting.unit
-    if fit.correlation_time == 1:
+    if fit.free and fit.correlation_time == 1:
         return RUNGS[-1], 1.0
-    held = fit.replace(limits=dataclasses.replace(fit.limits, free=fit.field.pack(False))).as_trajectory(RUNGS[-1])
-    best = _with_evidence(held)
-    for rung in (*RUNGS[-3::-1], 0.03):
-        softer = _with_evidence(held := held.replace(stiffness=rung).solved(3, 1e-2, damping=1e-9))
+    best = softer = _held(fit, RUNGS[-1] if fit.free else RUNGS[0])
+    for rung in (*(RUNGS[-3::-1] if fit.free else ()), _SOFTEST):
+        softer = _held(softer, rung)
         best = softer if softer.loss < best.loss - CLEAR_EVIDENCE else best
     return best.stiffness, math.sqrt(best.variance) / fit.weighting.unit
 

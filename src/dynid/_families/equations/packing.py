@@ -12,7 +12,6 @@ from dynid._dynamics.equations import MAX_TRIES, TOLERANCE
 from dynid._dynamics.guided import GuidedField
 from dynid._families.annealing import NOISE_FLOOR
 from dynid._families.equations.candidate import Candidate
-from dynid._families.equations.finishing import process_noise
 from dynid._families.equations.search import PULLS
 from dynid._families.fitted import FittedProblem, Optimum
 from dynid._language.syntax import Name, start_of
@@ -21,8 +20,9 @@ from dynid._solvers.shooting import Shooting
 from dynid._types import Floats
 
 
-def model_parts(fit: Candidate) -> dict[str, Any]:
-    record, (stiffness, share) = fit.record, process_noise(fit)
+def model_parts(fit: Candidate, stiffness: float, share: float) -> dict[str, Any]:
+    """`stiffness` and `share` are its `process_noise`."""
+    record = fit.record
     factors = fit.weighting.misfit(record).weigh(fit.run[1], record.measured)[1]
     # The filter knows one deviation for each output, so one that varies is taken at its median.
     typical = np.array([np.median(column[column > 0]) if column.any() else 1.0 for column in factors.T])
@@ -61,13 +61,10 @@ def _inflation(fit: Candidate) -> tuple[float, float, list[str]]:
     record, weighting, notes = fit.record, fit.weighting, []
     count = float(record.counts.sum())
     inflation, freedom = 1.0, max(count - fit.fitted, 1.0)
-    if fit.nodes is not None:
-        notes.append(
-            "The equations were fitted along the record with process noise, and not as one free run "
-            f"(stiffness {fit.stiffness:g})."
-        )
-        return inflation, freedom, notes
-    if (stated := ~weighting.estimated).any():
+    if not fit.free:
+        how = "to predict a little ahead" if fit.pull else f"with process noise (stiffness {fit.stiffness:g})"
+        notes.append(f"The equations were fitted along the record {how}, and not as one free run.")
+    elif (stated := ~weighting.estimated).any():
         spare = freedom * record.counts[stated].sum() / count
         squares = weighting.squares(record, fit.run[1])[stated].sum()
         if special.chdtrc(spare, squares) < 0.01:

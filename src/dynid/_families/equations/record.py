@@ -139,19 +139,26 @@ class EquationRecord:
         sizes = zip(np.nanmean(columns, axis=0), np.sqrt(np.nanmean(columns**2, axis=0)), rates, strict=True)
         return {name: Size(*size) for name, size in zip([TIME, *inputs, *outputs], sizes, strict=True)}
 
+    @functools.cached_property
+    def thinned(self) -> Self:
+        """An evenly sampled record, averaged down to the rate that it needs."""
+        steps = np.concatenate([np.diff(run.time) for run in self.experiments])
+        if not np.quantile(steps, 0.9) < 2 * np.quantile(steps, 0.1):
+            return self
+        fastest = dataclasses.replace(self.stage, time_scale=1 / self.pace.rates.max())
+        runs = FieldRecord(self.experiments, fastest, float(np.median(steps))).thinned().experiments
+        step = max(self.stage.step, *(float(np.diff(run.time).max(initial=0.0)) for run in runs))
+        return type(self)(runs, dataclasses.replace(self.stage, step=step), self.pace)
+
     def shortened(self) -> Self:
-        """For the search, a long record averaged down to the rate that it needs and cut to its first rows."""
+        """For the search, a long record thinned and cut to its first rows."""
         if len(self.drive) <= 2 * _SEARCH_ROWS:
             return self
-        runs, steps = self.experiments, np.concatenate([np.diff(run.time) for run in self.experiments])
-        if np.quantile(steps, 0.9) < 2 * np.quantile(steps, 0.1):
-            fastest = dataclasses.replace(self.stage, time_scale=1 / self.pace.rates.max())
-            runs = FieldRecord(runs, fastest, float(np.median(steps))).thinned().experiments
+        runs = self.thinned.experiments
         rows = max(_SEARCH_ROWS // len(runs), 32)
         while rows < max(map(len, runs)) and not (_ranges(runs, rows) >= 0.5 * _ranges(runs, None)).all():
             rows *= 2
-        step = max(self.stage.step, *(float(np.diff(run.time).max(initial=0.0)) for run in runs))
-        return type(self)([run.rows(0, rows) for run in runs], dataclasses.replace(self.stage, step=step), self.pace)
+        return type(self)([run.rows(0, rows) for run in runs], self.thinned.stage, self.pace)
 
 
 def _ranges(experiments: Sequence[Experiment], rows: int | None) -> Floats:

@@ -35,6 +35,13 @@ class Route:
     def cost(self, pull: float) -> float:
         return self.fits[pull].cost if pull in self.fits else math.inf
 
+    def passes(self, fit: Candidate) -> bool:
+        """Whether it went through the same values under the same pull."""
+        own = self.fits.get(fit.pull)
+        if own is None or own.field.implicit != fit.field.implicit or not abs(own.cost - fit.cost) < 2e-3 * fit.cost:
+            return False
+        return bool((np.abs(own.field.theta - fit.field.theta) <= 0.02 * fit.steps).all())
+
 
 @dataclass(eq=False)
 class Search:
@@ -92,6 +99,9 @@ class Search:
             if pull == pulls[0] and self.draws.presses_on_zero(start, latest):
                 latest = _roughly(latest.replace(limits=self.draws.limits(latest.field)), best)
             route.fits[pull] = latest
+            if joined := next((other for other in self.routes if other.passes(latest)), None):
+                # From the same optimum it would only go the same way.
+                return Route(joined.fits | route.fits, joined.torn)
             if pull != pulls[0] and latest.cost > max(_LOST, 4 * earlier.cost):
                 route.torn = True
                 break
