@@ -59,6 +59,14 @@ R = 8.314
 """
 
 
+class Coverage(Row):
+    """An interval that always covers is too wide."""
+
+    @property
+    def missed(self):
+        return super().missed or self.value > 0.99
+
+
 def hidden_errors(model, data, truth, hidden):
     states = model.estimate_states(data)
     return max(relative(states[name], truth[name]) for name in hidden)
@@ -122,7 +130,7 @@ OPTIMA = [
     ("lynx_hare", "year", LYNX, _lynx, {"a": 0.481, "b": 0.0248, "c": 0.926, "d": 0.0275}, 594.7),
 ]
 ATTEMPTS = 6
-"""As many as the default search takes on these records."""
+"""The fewest that a default search takes."""
 
 
 def scipy_fit(data, field, published, free_start):
@@ -199,8 +207,7 @@ def _coverage(case, sample, text, truth, repeats=200):
     for name, value in truth.items():
         share = np.mean([found[name].lower <= value <= found[name].upper for found in results])
         profiled = np.mean([found[name].method == "profile" for found in results])
-        yield Row(case, f"coverage of {name}", share, 0.90, f"{profiled:.0%} by profile", at_least=True)
-        yield Row(case, f"coverage of {name}", share, 0.99)
+        yield Coverage(case, f"coverage of {name}", share, 0.90, f"at most 0.99; {profiled:.0%} by profile", True)
 
 
 def arrhenius(_):

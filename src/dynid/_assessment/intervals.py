@@ -17,6 +17,7 @@ from dynid._types import Floats
 
 LEVEL = 0.95
 _IN_NULL = 1e-4
+_SIDES = (-1, 1)
 _QUADRATIC = 0.12
 """How far the root of the likelihood ratio may be off, at the end of an interval, for the quadratic one to stand."""
 _PROFILED_ROWS = 40_000
@@ -198,18 +199,16 @@ def _interval(
     if not std > 0 or not math.isfinite(value):
         return Parameter(value, 0.0, value, value)
     reach = _reach(fitted)
-    limits, profiled = [], False
-    for side in (-1, 1):
-        end = prior.move(point, Point(side * reach * along / std, np.zeros_like(point.states)))
-        limit = quantity.value(end.theta)
-        if budget and not _sharp(fitted, std, value, float(np.abs(gradient).max())):
-            share = ratio_root(fitted, relaxed(fitted, end)) / reach
-            if abs(share - 1) > _QUADRATIC:
-                found = profile_limit(fitted, quantity, side * std, reach, budget)
-                # In place of a profile, a likelihood that is flatter than the quadratic still widens the interval.
-                widened = np.clip(value + (limit - value) / np.clip(share, 0.1, 1.0), *quantity.bounds)
-                limit, profiled = float(widened) if found is None else found, profiled or found is not None
-        limits.append(limit)
+    ends = [prior.move(point, Point(side * reach * along / std, np.zeros_like(point.states))) for side in _SIDES]
+    limits, profiled = [quantity.value(end.theta) for end in ends], False
+    if budget and not _sharp(fitted, std, value, float(np.abs(gradient).max())):
+        shares = np.array([ratio_root(fitted, relaxed(fitted, end)) for end in ends]) / reach
+        # A bend in the valley can hide a skew on one side, so if either side fails both are profiled.
+        for index, side in enumerate(_SIDES if np.abs(shares - 1).max() > _QUADRATIC else ()):
+            found = profile_limit(fitted, quantity, side * std, reach, budget)
+            # In place of a profile, a likelihood that is flatter than the quadratic still widens the interval.
+            widened = np.clip(value + (limits[index] - value) / np.clip(shares[index], 0.1, 1.0), *quantity.bounds)
+            limits[index], profiled = float(widened) if found is None else found, profiled or found is not None
     return Parameter(value, std, min(*limits, value), max(*limits, value), "profile" if profiled else "quadratic")
 
 
