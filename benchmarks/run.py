@@ -11,11 +11,14 @@ import equations
 import founding
 import records
 import simulated
+import sparse
+import worked_examples
 
 SIMULATED = [simulated.clean, simulated.noisy, simulated.oscillator, simulated.speed]
 SIMULATED += [founding.tables, founding.activations, founding.epochs, founding.linear_network]
-SIMULATED += equations.SIMULATED
-MEASURED = [records.driven, records.pendulum, records.several_signals, *equations.MEASURED]
+SIMULATED += equations.SIMULATED + sparse.SIMULATED
+MEASURED = [records.driven, records.pendulum, records.several_signals]
+MEASURED += equations.MEASURED + worked_examples.MEASURED
 
 
 def main():

@@ -77,7 +77,10 @@ class Final:
         self.search.task.report("equations: unknown terms")
         most = max(len(term.arguments) for term in fit.field.system.unknowns)
         width = self.width or min(4 * most + 2, 16)
-        wider = settled(with_layer(fit, self.draws, width, self.search.task.random()))
+        wider = with_layer(fit, self.draws, width, self.search.task.random())
+        if self.width is None and len(wider.field.theta) >= fit.record.counts.sum():
+            return fit
+        wider = settled(wider)
         return wider if wider.loss < (math.inf if self.width else fit.loss - CLEAR_EVIDENCE) else fit
 
     def _preferred(self, fits: Sequence[Candidate]) -> Candidate:

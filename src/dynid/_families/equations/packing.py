@@ -33,7 +33,7 @@ def model_parts(fit: Candidate, stiffness: float, share: float) -> dict[str, Any
 
 
 def fitted_problem(fit: Candidate, rivals: Sequence[Candidate]) -> tuple[FittedProblem, list[str]]:
-    """The problem, and notes on what widens its intervals."""
+    """The problem, and notes on what widens or cuts its intervals."""
     field, (inflation, freedom, notes) = fit.field, _inflation(fit)
     run = (fit if fit.nodes is None else fit.as_run(PULLS[0])).problem
     assert isinstance(run, Shooting)
@@ -53,6 +53,9 @@ def fitted_problem(fit: Candidate, rivals: Sequence[Candidate]) -> tuple[FittedP
         _optimum(fit, 0.0),
         tuple(others),
     )
+    pressed = (field.theta == fit.limits.lower) | (field.theta == fit.limits.upper)
+    if names := [name for name, place in problem.positions.items() if pressed[place]]:
+        notes.append(f"The fit stopped at a bound of {', '.join(names)}. The data would go past it.")
     return problem, notes
 
 
