@@ -19,6 +19,7 @@ N = 763
 S(0) = N - I(0)
 in_bed = I
 R0 = beta/gamma
+beta, gamma in [0, inf]
 noise in_bed: poisson
 """
 PENDULUM = """

@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 from scipy.integrate import solve_ivp
 
 import dynid
@@ -28,6 +28,7 @@ signal = gain*B
 gain per experiment
 half_life = log(2)/(k0*exp(-E/(R*325)))
 """
+OSCILLATOR = "x1' = a*x2\nx2' = -b*x1\nboth = a*b"
 SATURATING = "S' = -V*S/(K + S)\nS(0) = 8\nratio = V/K\nV, K in [0, inf]"
 
 
@@ -97,6 +98,28 @@ def test_a_long_chaotic_record_is_fitted_along_its_trajectory():
     for name, value in {"sigma": 10, "rho": 28, "beta": 8 / 3}.items():
         assert abs(result.parameters[name].value - value) < 4 * result.parameters[name].std < 0.03 * value
     assert error(result.model.estimate_states(data)["z"], truth["z"]) < 0.02
+
+
+def test_process_noise_does_not_shrink_a_hidden_state():
+    random, x, rows = np.random.default_rng(0), np.array([-5.0, -5.0, 25.0]), []
+    for step in range(30_000):
+        if step % 25 == 0:
+            rows.append(x)
+        rates = 10 * (x[1] - x[0]), x[0] * (28 - x[2]) - x[1], x[0] * x[1] - 8 / 3 * x[2]
+        x = x + 5e-4 * np.array(rates) + 0.01 * random.normal(size=3)
+    x, _, z = np.array(rows).T
+    data = dynid.Data({"x": x}, dt=25 * 5e-4)
+    result = dynid.fit(data, dynid.Equations(LORENZ))
+    assert "to predict a little ahead" in result.notes[0]
+    assert [result.parameters[name].value for name in ("sigma", "rho", "beta")] == pytest.approx([10, 28, 8 / 3], 0.05)
+    assert error(result.model.estimate_states(data)["z"], z) < 0.05
+
+
+def test_a_trajectory_holds_what_the_data_leave_open():
+    data = dynid.system("type-a").sample(["x1"], noise=0.01)[0]
+    result = dynid.fit(data, dynid.Equations(OSCILLATOR, stiffness=3))
+    assert result.status == "converged"
+    assert result.parameters["both"].value == pytest.approx(0.21, rel=0.01)
 
 
 def test_stiff_kinetics_with_constants_nine_decades_apart():
@@ -186,9 +209,38 @@ def test_a_limit_that_the_data_do_not_set_is_infinite():
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["parameters"]["K"]["upper"] is None
 
 
+def test_a_skewed_interval_is_profiled_on_both_sides():
+    t = np.arange(15.0)
+
+    def sick(beta, gamma, start):
+        def field(_, x):
+            return -beta * x[0] * x[1] / 763, beta * x[0] * x[1] / 763 - gamma * x[1]
+
+        return integrated(field, [763 - start, start], t)[1]
+
+    counts = np.random.default_rng(90).poisson(sick(1.7, 0.45, 2))
+    text = "S' = -beta*S*I/763\nI' = beta*S*I/763 - gamma*I\nS(0) = 763 - I(0)\nnoise I: poisson"
+    found = dynid.fit(dynid.Data({"I": counts}, time=t), dynid.Equations(text)).parameters["I(0)"]
+
+    def profile(start):
+        def deviances(rates):
+            mean = sick(*rates, start)
+            return np.sign(counts - mean) * np.sqrt(2 * special.kl_div(counts, mean))
+
+        return 2 * optimize.least_squares(deviances, [1.8, 0.45], diff_step=1e-6).cost
+
+    assert np.sqrt(profile(found.upper) - profile(found.value)) == pytest.approx(1.96, rel=0.03)
+
+
+def test_a_fit_that_stops_at_a_bound_says_so():
+    result = dynid.fit(saturating(8.0, 0), dynid.Equations(SATURATING.replace("inf", "1")))
+    assert result.parameters["K"].value == result.parameters["K"].upper == 1
+    assert "stopped at a bound of K" in result.notes[-1]
+
+
 def test_only_a_product_is_identifiable():
     data = dynid.system("type-a").sample(["x1"], noise=0.01)[0]
-    found = dynid.fit(data, dynid.Equations("x1' = a*x2\nx2' = -b*x1\nboth = a*b")).parameters
+    found = dynid.fit(data, dynid.Equations(OSCILLATOR)).parameters
     assert (found["a"].lower, found["a"].upper, found["b"].std) == (-np.inf, np.inf, np.inf)
     assert covers(found["both"], 0.21)
     assert found["both"].std < 1e-4
@@ -200,7 +252,7 @@ def test_a_second_optimum_is_taken_into_the_intervals():
     result = dynid.fit(dynid.Data({"y": y}, time=t), dynid.Equations("g' = -a*g\ny' = a*g - b*y\ny(0) = 0"))
     assert covers(result.parameters["a"], 0.3)
     assert covers(result.parameters["a"], 2)
-    assert "Another optimum fits as well" in result.notes[0]
+    assert any("Another optimum fits as well" in line for line in result.findings)
 
 
 def test_noise_kinds_give_their_maximum_likelihood():

@@ -142,7 +142,7 @@ def test_a_long_chain_of_helpers_is_not_expanded():
 
 def test_fuzzed_texts_raise_only_dynid_errors():
     pieces = "x y k u t pi inf in per experiment noise poisson unknown( min( exp( (0) ( ) [ ] , ' = ~ : + - * / ^ **"
-    pieces = [*pieces.split(), *'0 1e400 .5 9^9^9 ` # \\ " \0 é ² ٣ \ud800'.split(" "), "\n", " ", "\u2028"]
+    pieces = [*pieces.split(), "0", "1e400", ".5", "9^9^9", *'`#\\"\0é²٣\ud800\n \u2028']
     chance, accepted = random.Random(0), 0
     for _ in range(4000):
         text = chance.choice([EPIDEMIC, "in_bed' = -k*in_bed + u\nk ~ 1 in [0, 2]\n"])
