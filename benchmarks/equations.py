@@ -64,7 +64,7 @@ class Coverage(Row):
 
     @property
     def missed(self):
-        return super().missed or self.value > 0.99
+        return bool(super().missed or self.value > 0.99)
 
 
 def hidden_errors(model, data, truth, hidden):
