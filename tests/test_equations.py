@@ -209,18 +209,28 @@ def test_a_limit_that_the_data_do_not_set_is_infinite():
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["parameters"]["K"]["upper"] is None
 
 
-def test_a_skewed_interval_is_profiled_on_both_sides():
-    t = np.arange(15.0)
+def sick(beta, gamma, start):
+    def field(_, x):
+        return -beta * x[0] * x[1] / 763, beta * x[0] * x[1] / 763 - gamma * x[1]
 
-    def sick(beta, gamma, start):
-        def field(_, x):
-            return -beta * x[0] * x[1] / 763, beta * x[0] * x[1] / 763 - gamma * x[1]
+    return integrated(field, [763 - start, start], np.arange(15.0))[1]
 
-        return integrated(field, [763 - start, start], t)[1]
 
-    counts = np.random.default_rng(90).poisson(sick(1.7, 0.45, 2))
+def outbreak(seed):
+    counts = np.random.default_rng(seed).poisson(sick(1.7, 0.45, 2))
     text = "S' = -beta*S*I/763\nI' = beta*S*I/763 - gamma*I\nS(0) = 763 - I(0)\nnoise I: poisson"
-    found = dynid.fit(dynid.Data({"I": counts}, time=t), dynid.Equations(text)).parameters["I(0)"]
+    return counts, dynid.fit(dynid.Data({"I": counts}, dt=1), dynid.Equations(text))
+
+
+def test_a_pulled_start_that_would_overflow_is_not_taken_for_chaos():
+    result = outbreak(62)[1]
+    assert "stiffness" not in result.model.settings
+    assert covers(result.parameters["I(0)"], 2)
+
+
+def test_a_skewed_interval_is_profiled_on_both_sides():
+    counts, result = outbreak(90)
+    found = result.parameters["I(0)"]
 
     def profile(start):
         def deviances(rates):

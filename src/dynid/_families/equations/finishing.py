@@ -69,7 +69,8 @@ def _with_evidence(fit: Candidate) -> Candidate:
                     spreads, theta, field.pack(False, **{f"{block}{index}": True}) & fit.limits.free
                 )
     if isinstance(fit.problem, Trajectory):
-        variance = max(fit.cost * count / max(count - fitted, 0.2 * count), NOISE_FLOOR**2)
+        least = NOISE_FLOOR if fit.weighting.estimated.any() else fit.weighting.unit
+        variance = max(fit.cost * count / max(count - fitted, 0.2 * count), least**2)
         weights = np.log(fit.weighting.deviations / fit.weighting.unit)
         loss = count * math.log(variance) + fit.cost * count / variance + 2 * record.counts @ weights
         charge -= fit.problem.log_defect_weight()

@@ -125,7 +125,8 @@ class Search:
         if leader.cost(PULLS[0]) == math.inf:
             return False
         lost = leader.torn and min(route.cost(0.0) for route in self.routes) > 0.5 * _LOST
-        return lost or leader.fits[PULLS[0]].sensitive
+        # A pull hides a wrong start, from which a free run may overflow without any chaos.
+        return lost or leader.fits[0.0 if leader.cost(0.0) < 0.5 * _LOST else PULLS[0]].sensitive
 
     def ranked(self, pull: float) -> list[Candidate]:
         return sorted(
