@@ -76,9 +76,9 @@ def hidden_states(_):
     for name, measured, text in HIDDEN:
         system = dynid.system(name)
         data, truth = system.sample(measured.split())
-        started = time.perf_counter()
+        started = time.process_time()
         model = dynid.fit(data, dynid.Equations(text)).model
-        remark = f"{time.perf_counter() - started:.1f} s"
+        remark = f"{time.process_time() - started:.1f} s"
         error = hidden_errors(model, data, truth, set(system.states) - set(data.output_names))
         case = f"{name} from {', '.join(data.output_names)}"
         yield Row(case, "hidden states, raw", error, 1e-2 if name == "lorenz" else 1e-3, remark)
@@ -149,11 +149,12 @@ def scipy_fit(data, field, published, free_start):
 
 
 def _quickest(action):
+    """The answer, and the least processor time of all threads, which other work on the machine hardly changes."""
     times = []
     for _ in range(3):
-        started = time.perf_counter()
+        started = time.process_time()
         answer = action()
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     return answer, min(times)
 
 
@@ -183,9 +184,9 @@ def tank_physics(folder):
     )
     results, seconds = {}, {}
     for name, sensor in SENSORS.items():
-        started = time.perf_counter()
+        started = time.process_time()
         results[name] = dynid.fit(train, dynid.Equations([TANKS, sensor]))
-        seconds[name] = time.perf_counter() - started
+        seconds[name] = time.process_time() - started
     chosen = min(results, key=lambda name: results[name].score.relative)
     for name, result in results.items():
         error = result.model.simulate(test, warmup=50).score.rmse["y"]

@@ -140,9 +140,9 @@ def textbook(_, cases=CASES, seeds=range(3)):
     for case in cases:
         found, seconds, worst = 0, [], 0.0
         for seed in seeds:
-            data, started = case.sample(seed), time.perf_counter()
+            data, started = case.sample(seed), time.process_time()
             result = dynid.fit(data, case.equations, seed=seed)
-            seconds.append(time.perf_counter() - started)
+            seconds.append(time.process_time() - started)
             states = result.model.estimate_states(data)
             error = max(np.std(states[name] - data[name]) / data[name].std() for name in data.output_names)
             fitted = [result.parameters[name].value for name in case.names[1]]
