@@ -52,7 +52,9 @@ class Textbook:
     @functools.cache  # noqa: B019  The systems live as long as the program.
     def run(self, start, rows):
         time = self.step * np.arange(rows)
-        return time, solve_ivp(lambda _, x: self.field(x), time[[0, -1]], start, "DOP853", time, rtol=1e-10, atol=1e-12).y.T
+        return time, solve_ivp(
+            lambda _, x: self.field(x), time[[0, -1]], start, "DOP853", time, rtol=1e-10, atol=1e-12
+        ).y.T
 
     def record(self, measured, noise, seed):
         """Times and measurements. `noise` is a share of each signal's standard deviation."""

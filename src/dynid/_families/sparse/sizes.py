@@ -108,7 +108,14 @@ class SizeSearch:
 
     def _ready(self, fields: Iterable[TermFit]) -> Iterator[TermFit]:
         for dense in fields:
-            LOG("dense", dense.gauge.states, dense.gauge.library.degree, round(min(dense.deviance,1e9)), dense.stiffness, complete(dense))
+            LOG(
+                "dense",
+                dense.gauge.states,
+                dense.gauge.library.degree,
+                round(min(dense.deviance, 1e9)),
+                dense.stiffness,
+                complete(dense),
+            )
             if complete(dense):
                 yield dense
             else:
@@ -125,7 +132,9 @@ class SizeSearch:
         for dense in leaders.values():
             if dense not in self._tuned:
                 self._tuned[dense] = likeliest(dense)
-        errors = dict(zip(leaders, self.forecast_errors([self._tuned[dense] for dense in leaders.values()]), strict=True))
+        errors = dict(
+            zip(leaders, self.forecast_errors([self._tuned[dense] for dense in leaders.values()]), strict=True)
+        )
         LOG("errors", errors)
         return min(errors, key=lambda states: (errors[states] / _MARGIN**states, states))
 
