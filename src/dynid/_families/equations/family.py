@@ -146,7 +146,7 @@ class Equations(Family):
         best, *rivals = Final(search, whole, weighting, self.width, self.stiffness).optima()
         problem, notes = fitted_problem(best, rivals)
         noise = process_noise(best)
-        model = Model(self.name, self._settings(best, noise[0]), columns, **model_parts(best, noise))
+        model = Model(self.name, self._settings(best, noise[0]), columns, **model_parts(best, *noise))
         size = round(best.fitted)
         return Fit(
             model,

@@ -21,7 +21,7 @@ from dynid._solvers.shooting import Shooting
 from dynid._types import Floats
 
 
-def model_parts(fit: Candidate, noise: tuple[float, float] | None = None) -> dict[str, Any]:
+def model_parts(fit: Candidate, *noise: float) -> dict[str, Any]:
     """`noise` is its `process_noise`, if that is known already."""
     record, (stiffness, share) = fit.record, noise or process_noise(fit)
     factors = fit.weighting.misfit(record).weigh(fit.run[1], record.measured)[1]
