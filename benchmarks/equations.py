@@ -59,6 +59,14 @@ R = 8.314
 """
 
 
+class Coverage(Row):
+    """An interval that always covers is too wide."""
+
+    @property
+    def missed(self):
+        return bool(super().missed or self.value > 0.99)
+
+
 def hidden_errors(model, data, truth, hidden):
     states = model.estimate_states(data)
     return max(relative(states[name], truth[name]) for name in hidden)
@@ -68,9 +76,9 @@ def hidden_states(_):
     for name, measured, text in HIDDEN:
         system = dynid.system(name)
         data, truth = system.sample(measured.split())
-        started = time.perf_counter()
+        started = time.process_time()
         model = dynid.fit(data, dynid.Equations(text)).model
-        remark = f"{time.perf_counter() - started:.1f} s"
+        remark = f"{time.process_time() - started:.1f} s"
         error = hidden_errors(model, data, truth, set(system.states) - set(data.output_names))
         case = f"{name} from {', '.join(data.output_names)}"
         yield Row(case, "hidden states, raw", error, 1e-2 if name == "lorenz" else 1e-3, remark)
@@ -122,7 +130,7 @@ OPTIMA = [
     ("lynx_hare", "year", LYNX, _lynx, {"a": 0.481, "b": 0.0248, "c": 0.926, "d": 0.0275}, 594.7),
 ]
 ATTEMPTS = 6
-"""As many as the default search takes on these records."""
+"""The fewest that a default search takes."""
 
 
 def scipy_fit(data, field, published, free_start):
@@ -141,11 +149,12 @@ def scipy_fit(data, field, published, free_start):
 
 
 def _quickest(action):
+    """The answer, and the least processor time of all threads, which other work on the machine hardly changes."""
     times = []
     for _ in range(3):
-        started = time.perf_counter()
+        started = time.process_time()
         answer = action()
-        times.append(time.perf_counter() - started)
+        times.append(time.process_time() - started)
     return answer, min(times)
 
 
@@ -175,9 +184,9 @@ def tank_physics(folder):
     )
     results, seconds = {}, {}
     for name, sensor in SENSORS.items():
-        started = time.perf_counter()
+        started = time.process_time()
         results[name] = dynid.fit(train, dynid.Equations([TANKS, sensor]))
-        seconds[name] = time.perf_counter() - started
+        seconds[name] = time.process_time() - started
     chosen = min(results, key=lambda name: results[name].score.relative)
     for name, result in results.items():
         error = result.model.simulate(test, warmup=50).score.rmse["y"]
@@ -199,8 +208,7 @@ def _coverage(case, sample, text, truth, repeats=200):
     for name, value in truth.items():
         share = np.mean([found[name].lower <= value <= found[name].upper for found in results])
         profiled = np.mean([found[name].method == "profile" for found in results])
-        yield Row(case, f"coverage of {name}", share, 0.90, f"{profiled:.0%} by profile", at_least=True)
-        yield Row(case, f"coverage of {name}", share, 0.99)
+        yield Coverage(case, f"coverage of {name}", share, 0.90, f"at most 0.99; {profiled:.0%} by profile", True)
 
 
 def arrhenius(_):

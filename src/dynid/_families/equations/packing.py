@@ -21,8 +21,9 @@ from dynid._solvers.shooting import Shooting
 from dynid._types import Floats
 
 
-def model_parts(fit: Candidate) -> dict[str, Any]:
-    record, (stiffness, share) = fit.record, process_noise(fit)
+def model_parts(fit: Candidate, *noise: float) -> dict[str, Any]:
+    """`noise` is its `process_noise`, if that is known already."""
+    record, (stiffness, share) = fit.record, noise or process_noise(fit)
     factors = fit.weighting.misfit(record).weigh(fit.run[1], record.measured)[1]
     # The filter knows one deviation for each output, so one that varies is taken at its median.
     typical = np.array([np.median(column[column > 0]) if column.any() else 1.0 for column in factors.T])
@@ -33,7 +34,7 @@ def model_parts(fit: Candidate) -> dict[str, Any]:
 
 
 def fitted_problem(fit: Candidate, rivals: Sequence[Candidate]) -> tuple[FittedProblem, list[str]]:
-    """The problem, and notes on what widens its intervals."""
+    """The problem, and notes on what widens or cuts its intervals."""
     field, (inflation, freedom, notes) = fit.field, _inflation(fit)
     run = (fit if fit.nodes is None else fit.as_run(PULLS[0])).problem
     assert isinstance(run, Shooting)
@@ -53,6 +54,9 @@ def fitted_problem(fit: Candidate, rivals: Sequence[Candidate]) -> tuple[FittedP
         _optimum(fit, 0.0),
         tuple(others),
     )
+    pressed = (field.theta == fit.limits.lower) | (field.theta == fit.limits.upper)
+    if names := [name for name, place in problem.positions.items() if pressed[place]]:
+        notes.append(f"The fit stopped at a bound of {', '.join(names)}. The data would go past it.")
     return problem, notes
 
 
@@ -61,13 +65,10 @@ def _inflation(fit: Candidate) -> tuple[float, float, list[str]]:
     record, weighting, notes = fit.record, fit.weighting, []
     count = float(record.counts.sum())
     inflation, freedom = 1.0, max(count - fit.fitted, 1.0)
-    if fit.nodes is not None:
-        notes.append(
-            "The equations were fitted along the record with process noise, and not as one free run "
-            f"(stiffness {fit.stiffness:g})."
-        )
-        return inflation, freedom, notes
-    if (stated := ~weighting.estimated).any():
+    if not fit.free:
+        how = "to predict a little ahead" if fit.pull else f"with process noise (stiffness {fit.stiffness:g})"
+        notes.append(f"The equations were fitted along the record {how}, and not as one free run.")
+    elif (stated := ~weighting.estimated).any():
         spare = freedom * record.counts[stated].sum() / count
         squares = weighting.squares(record, fit.run[1])[stated].sum()
         if special.chdtrc(spare, squares) < 0.01:
