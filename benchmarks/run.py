@@ -9,6 +9,8 @@ from pathlib import Path
 
 import equations
 import founding
+import public
+import reading
 import records
 import simulated
 import sparse
@@ -16,8 +18,8 @@ import worked_examples
 
 SIMULATED = [simulated.clean, simulated.noisy, simulated.oscillator, simulated.speed]
 SIMULATED += [founding.tables, founding.activations, founding.epochs, founding.linear_network]
-SIMULATED += equations.SIMULATED + sparse.SIMULATED
-MEASURED = [records.driven, records.pendulum, records.several_signals]
+SIMULATED += equations.SIMULATED + sparse.SIMULATED + [reading.reading]
+MEASURED = [records.driven, records.pendulum, records.several_signals, public.defaults, public.other_records]
 MEASURED += equations.MEASURED + worked_examples.MEASURED
 
 

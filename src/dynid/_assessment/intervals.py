@@ -103,7 +103,6 @@ class Estimates:
 
     parameters: dict[str, Parameter] = field(default_factory=dict)
     correlations: dict[str, dict[str, float]] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
 
 
 def estimate(fitted: FittedProblem) -> Estimates:
@@ -120,13 +119,13 @@ def estimate(fitted: FittedProblem) -> Estimates:
             gradients[name] = gradient
         else:
             parameters[name] = Parameter(quantity.value(theta), math.inf, *quantity.bounds, "unidentifiable")
-    notes = _reach_rivals(fitted, parameters)
+    _reach_rivals(fitted, parameters)
     rows = np.reshape(
         [gradient / (parameters[name].std or 1) for name, gradient in gradients.items()], (-1, len(theta) or 1)
     )
     matrix = np.clip(rows @ covariance.matrix @ rows.T, -1, 1).tolist() if gradients else []
     correlations = {name: dict(zip(gradients, row, strict=True)) for name, row in zip(gradients, matrix, strict=True)}
-    return Estimates(parameters, correlations, notes)
+    return Estimates(parameters, correlations)
 
 
 def _reach(fitted: FittedProblem) -> float:
@@ -134,12 +133,12 @@ def _reach(fitted: FittedProblem) -> float:
     return float(special.stdtrit(min(fitted.freedom, 1e9), (1 + LEVEL) / 2))
 
 
-def _reach_rivals(fitted: FittedProblem, parameters: dict[str, Parameter]) -> tuple[str, ...]:
-    """Widen the intervals to other optima that the data cannot rule out, and say so.
+def _reach_rivals(fitted: FittedProblem, parameters: dict[str, Parameter]) -> None:
+    """Widen the intervals to other optima that the data cannot rule out.
 
     One that differs only in signs is the same answer, written another way.
     """
-    notes, given = [], dict(parameters)
+    given = dict(parameters)
     for rival in fitted.rivals:
         if not rival.excess < _reach(fitted) ** 2:
             continue
@@ -159,10 +158,6 @@ def _reach_rivals(fitted: FittedProblem, parameters: dict[str, Parameter]) -> tu
             )
             lower, upper = max(min(own.lower, value - margin), low), min(max(own.upper, value + margin), high)
             parameters[name] = Parameter(own.value, own.std, lower, upper, "profile")
-        if apart:
-            listed = ", ".join(f"{name} = {value:.4g}" for name, value in list(apart.items())[:6])
-            notes.append(f"Another optimum fits as well, with {listed}. The intervals take it in.")
-    return tuple(notes)
 
 
 def _entry(fitted: FittedProblem, place: int) -> Quantity:

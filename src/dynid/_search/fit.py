@@ -268,7 +268,11 @@ def _task(data: Data, start: Model | None, hold: Hold, seed: int, structured: bo
 def _judged(whole: Task, validation: Any) -> tuple[Task, str]:
     """The task to search on, and what its judge sees."""
     if validation is not None:
-        given = [dataclasses.replace(run, name="the validation record") for run in whole.columns.arrange(validation)[1]]
+        # A labelled experiment keeps its name, by which it finds the parameters that are its own.
+        given = [
+            dataclasses.replace(run, name=run.name.replace("the record", "the validation record"))
+            for run in whole.columns.arrange(validation)[1]
+        ]
         judge = judge_on(split_at_gaps(given, whole.columns.dt), whole.outputs, held_out=True)
         if judge is None:
             raise InputError(
