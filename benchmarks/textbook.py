@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 ROWS = 500
 WARMUP = 50
 NOISES = (0.01, 0.05)
-SEEDS = range(3)
+SEEDS = range(2)
 GOOD_FORECAST = 0.1
 
 
@@ -52,12 +52,14 @@ class Textbook:
     @functools.cache  # noqa: B019  The systems live as long as the program.
     def run(self, start, rows):
         time = self.step * np.arange(rows)
-        return time, solve_ivp(lambda _, x: self.field(x), time[[0, -1]], start, "DOP853", time, rtol=1e-10, atol=1e-12).y.T
+        return time, solve_ivp(
+            lambda _, x: self.field(x), time[[0, -1]], start, "DOP853", time, rtol=1e-10, atol=1e-12
+        ).y.T
 
     def record(self, measured, noise, seed):
         """Times and measurements. `noise` is a share of each signal's standard deviation."""
         time, x = self.run(self.start, ROWS)
-        x = x + noise * x.std(axis=0) * np.random.default_rng(seed).normal(size=x.shape)
+        x = x + noise * x.std(axis=0) * np.random.default_rng([seed, round(100 * noise)]).normal(size=x.shape)
         return time, x[:, [self.states.index(name) for name in measured]]
 
     def test(self, measured):

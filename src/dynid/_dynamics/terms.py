@@ -95,7 +95,9 @@ class TermField(Dynamics):
         values: dict[tuple[int, ...], Array] = {(): jnp.ones(())}
         for factors in library.products[1:]:
             values[factors] = values[factors[:-1]] * z[factors[-1]]
-        signals = dict(zip(library.names, self.units[0] + self.units[1] * both, strict=True)) if library.features else {}
+        signals = (
+            dict(zip(library.names, self.units[0] + self.units[1] * both, strict=True)) if library.features else {}
+        )
         features = [evaluate(text, signals) / self.feature_sizes[k] for k, text in enumerate(library.features)]
         return jnp.stack([*values.values(), *features])
 

@@ -142,7 +142,9 @@ class SparseODE(Family):
         return self._packed(task, whole, finalists)
 
     def _forecast_errors(self, task: Task, fits: Sequence[TermFit]) -> list[float]:
-        models = (Model(self.name, {}, task.columns, f.field, f.record.stage, f.noise, f.point.states[:1]) for f in fits)
+        models = (
+            Model(self.name, {}, task.columns, f.field, f.record.stage, f.noise, f.point.states[:1]) for f in fits
+        )
         candidates = [Fit(model, 0) for model in models]
         # Without inputs to keep it on course, a free run drifts out of phase under any process noise.
         horizon = task.judge.horizon_for(candidates) if task.columns.inputs else task.judge.horizon

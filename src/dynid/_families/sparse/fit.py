@@ -14,6 +14,7 @@ from scipy import linalg
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.stage import measured_rows
 from dynid._dynamics.terms import TermField
+from dynid._families.field_fit import CLEAR_EVIDENCE
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves
 from dynid._families.sparse.gauge import Gauge
@@ -21,6 +22,7 @@ from dynid._families.sparse.quadratic import Quadratic, eliminate_states, term_p
 from dynid._inference.filter import smooth
 from dynid._solvers.evidence import correlation_time
 from dynid._solvers.loop import Solution, Status, solve
+from dynid._solvers.misfit import Misfit
 from dynid._solvers.trajectory import Trajectory
 from dynid._solvers.unknowns import Point, Prior
 from dynid._types import Booleans, Floats
@@ -31,6 +33,15 @@ _START_VARIANCE = 9.0
 _WITHIN_REACH = 50.0
 _BROAD = 100.0
 """The prior variance of a coefficient that has earned its place."""
+
+
+def evening_weights(errors: Floats) -> Floats:
+    """Weights that give the columns of `errors` one size. Their geometric mean is one, so likelihoods compare."""
+    counts = np.maximum((~np.isnan(errors)).sum(axis=0), 1)
+    noise = np.sqrt(np.nansum(errors**2, axis=0) / counts)
+    logarithms = np.log(np.maximum(noise, max(noise.max() / 30, 1e-3)))
+    # Few rows cannot tell noise from signal, so their estimates are drawn together.
+    return np.exp((np.average(logarithms, weights=counts) - logarithms) * counts.min() / (counts.min() + 20))
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +150,18 @@ class TermFit:
             return fit
         spare = max(count - self.active.sum() - len(problem.firsts) * self.gauge.states, 0.2 * count)
         return fit.replace(variance=fit._cost / spare + RESOLUTION**2)
+
+    def reweighted(self) -> Self:
+        """With the outputs weighted by this fit's own errors, if they are noise and clearly ask for other weights."""
+        if self.status is Status.DIVERGED or not self.white:
+            return self
+        weights = evening_weights(errors := self.errors)
+        before, after = (np.nansum((errors * w) ** 2) for w in (self.problem.misfit.weights, weights))
+        if not self.problem.measurements * (before - after) > CLEAR_EVIDENCE * before:
+            return self
+        problem = copy.copy(self.problem)
+        problem.misfit = Misfit(weights)
+        return self.replace(problem=problem)
 
     def with_terms(self, active: Booleans) -> Self:
         """The fit of other terms, starting from this one. It is given up early if it is far behind."""

@@ -52,7 +52,9 @@ class _Slots:
         """The lines that held unknown terms, by number, with the formulas in their place."""
         original, lines = parse(self.text).lines, dict[int, str]()
         # From the right, so that the places of the others stay true.
-        for call, terms in sorted(zip(self.unknowns, self.terms, strict=True), key=lambda pair: pair[0].place or ())[::-1]:
+        for call, terms in sorted(zip(self.unknowns, self.terms, strict=True), key=lambda pair: pair[0].place or ())[
+            ::-1
+        ]:
             assert call.place is not None
             (number, first, last), formula = call.place, written_sum(terms, values)
             line = lines.get(number, original[number - 1])
@@ -66,7 +68,9 @@ class _Slots:
         text = "\n".join(lines.get(number, line) for number, line in enumerate(parse(self.text).lines, 1))
         # An argument that no chosen term uses may take a parameter away with it.
         used = {name for entry in parse(text).definitions for name in names_in(entry.expression)}
-        return with_guesses(text, {name: value for name, value in {**shared, **guesses(self.every)}.items() if name in used})
+        return with_guesses(
+            text, {name: value for name, value in {**shared, **guesses(self.every)}.items() if name in used}
+        )
 
     def formulas(self, shared: Mapping[str, float], excess: float) -> Formulas:
         values = guesses(self.every) | dict(shared)
@@ -117,14 +121,18 @@ class _Choice:
         limits = dataclasses.replace(self.fit.limits, free=free)
         theta = np.clip(theta, limits.lower, limits.upper)
         fit = self.fit.replace(field=self.fit.field.with_theta(theta), limits=limits)
-        return dataclasses.replace(self, fit=fit.solved(15, 0.1 / self.count, damping=1e-3 * self.fit.cost), active=active)
+        return dataclasses.replace(
+            self, fit=fit.solved(15, 0.1 / self.count, damping=1e-3 * self.fit.cost), active=active
+        )
 
     def _kept(self, active: Booleans) -> Integers:
         return np.setdiff1d(np.arange(len(self.fit.field.theta)), self.places[~active])
 
     def _compensation(self, active: Booleans) -> Floats:
         (hessian, gradient), kept, gone = self._curvature, self._kept(active), self.places[~active]
-        return _solved(hessian[np.ix_(kept, kept)], hessian[np.ix_(kept, gone)] @ self.fit.field.theta[gone] - gradient[kept])
+        return _solved(
+            hessian[np.ix_(kept, kept)], hessian[np.ix_(kept, gone)] @ self.fit.field.theta[gone] - gradient[kept]
+        )
 
     @functools.cached_property
     def _curvature(self) -> tuple[Floats, Floats]:
@@ -139,7 +147,9 @@ class _Choice:
         (hessian, gradient), own = self._curvature, self.places
         rest = self._kept(np.zeros_like(self.active))
         following = _solved(hessian[np.ix_(rest, rest)], hessian[np.ix_(rest, own)])
-        reduced = (hessian[np.ix_(own, own)] - hessian[np.ix_(own, rest)] @ following) * np.outer(self.units, self.units)
+        reduced = (hessian[np.ix_(own, own)] - hessian[np.ix_(own, rest)] @ following) * np.outer(
+            self.units, self.units
+        )
         pull = (gradient[own] - gradient[rest] @ following) * self.units
         return Quadratic.about(self.values / self.units, reduced, pull, np.full(len(own), 1e-2), self.prices)
 
@@ -199,7 +209,9 @@ def _candidates(learned: Fit, task: Task, libraries: Sequence[Library]) -> tuple
     return _Slots(text, unknowns, terms), np.concatenate(values), np.concatenate(units)
 
 
-def _dense_choice(learned: Fit, task: Task, libraries: Sequence[Library], lead: Lead, equal: bool) -> tuple[_Slots, _Choice]:
+def _dense_choice(
+    learned: Fit, task: Task, libraries: Sequence[Library], lead: Lead, equal: bool
+) -> tuple[_Slots, _Choice]:
     assert learned.problem is not None
     slots, values, units = _candidates(learned, task, libraries)
     names, separate = [str(term.name) for term in slots.every], learned.problem.field.blocks["separate"]

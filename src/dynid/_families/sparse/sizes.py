@@ -29,7 +29,6 @@ _CHALLENGES = 3
 _FALLBACKS = 2
 _MARGIN = 0.85
 """Each further state must lower the forecast error by this factor."""
-LOG = lambda *a: None
 
 
 def annealed(fit: TermFit, size: float) -> TermFit:
@@ -43,7 +42,7 @@ def annealed(fit: TermFit, size: float) -> TermFit:
     for stiffness in RUNGS:
         for _ in range(2):
             spreads = np.where(nonlinear, size * (np.abs(fit.point.theta) + 0.03), fit.spreads)
-            fit = fit.replace(spreads=spreads).advanced(5, stiffness, damping=1e-2).rescaled()
+            fit = fit.reweighted().replace(spreads=spreads).advanced(5, stiffness, damping=1e-2).rescaled()
         fits[stiffness] = fit
         if not fit.deviance < (least := min(fit.deviance for fit in fits.values())) + 2 * NEAR:
             break
@@ -108,7 +107,6 @@ class SizeSearch:
 
     def _ready(self, fields: Iterable[TermFit]) -> Iterator[TermFit]:
         for dense in fields:
-            LOG("dense", dense.gauge.states, dense.gauge.library.degree, round(min(dense.deviance,1e9)), dense.stiffness, complete(dense))
             if complete(dense):
                 yield dense
             else:
@@ -117,16 +115,20 @@ class SizeSearch:
     def _best_forecaster(self) -> int:
         """The fewest states that forecast about as well as any.
 
-        The likelihood cannot choose here: it would add states just to give the process noise a colour.
+        The likelihood can only rule sizes out: it would add states just to give the process noise a colour.
         """
-        leaders = {dense.gauge.states: dense for dense in sorted(self._waiting, key=_promise, reverse=True)}
+        leaders: dict[int, TermFit] = {}
+        for dense in sorted(self._waiting, key=_promise):
+            if all(dense.gauge.states < states for states in leaders):
+                leaders[dense.gauge.states] = dense
         if len(leaders) < 2:
             return next(iter(leaders), 0)
         for dense in leaders.values():
             if dense not in self._tuned:
                 self._tuned[dense] = likeliest(dense)
-        errors = dict(zip(leaders, self.forecast_errors([self._tuned[dense] for dense in leaders.values()]), strict=True))
-        LOG("errors", errors)
+        errors = dict(
+            zip(leaders, self.forecast_errors([self._tuned[dense] for dense in leaders.values()]), strict=True)
+        )
         return min(errors, key=lambda states: (errors[states] / _MARGIN**states, states))
 
     def _fall_back(self, states: int) -> None:
@@ -159,7 +161,6 @@ class SizeSearch:
             best = self.explorer.descent.best
             if dense.deviance < (best.deviance + NEAR if best else math.inf):
                 found = self.explorer.explore(dense.about_zero())
-                LOG("  ->", found)
                 if not best or found.loss < best.loss - CLEAR_EVIDENCE:
                     failures = 0
                     continue

@@ -11,7 +11,7 @@ from dynid._dynamics.terms import Library, TermField
 from dynid._errors import InputError
 from dynid._families.field_record import FieldRecord
 from dynid._families.hidden_starts import Curves, low_pass, unexplained
-from dynid._families.sparse.fit import TermFit
+from dynid._families.sparse.fit import TermFit, evening_weights
 from dynid._families.sparse.gauge import Gauge
 from dynid._solvers.misfit import Misfit
 from dynid._solvers.unknowns import Point
@@ -82,14 +82,9 @@ def state_guesses(record: FieldRecord, states: int, degree: int, count: int) -> 
 
 
 def noise_weights(record: FieldRecord) -> Floats:
-    """Weights that even out the outputs' noise, as the smoother sees it. Their geometric mean is one."""
+    """Weights that even out the outputs' noise, as the smoother sees it."""
     parts = zip(record.curves, record.times, record.tracks, strict=True)
-    errors = np.concatenate([track.outputs - curve.at(time) for curve, time, track in parts])
-    counts = np.maximum((~np.isnan(errors)).sum(axis=0), 1)
-    noise = np.sqrt(np.nansum(errors**2, axis=0) / counts)
-    logarithms = np.log(np.maximum(noise, max(noise.max() / 10, 1e-3)))
-    # On few rows the smoother cannot tell noise from signal, so its estimates are drawn together.
-    return np.exp((logarithms.mean() - logarithms) * counts.min() / (counts.min() + 50))
+    return evening_weights(np.concatenate([track.outputs - curve.at(time) for curve, time, track in parts]))
 
 
 def dense_start(record: FieldRecord, field: TermField, gauge: Gauge, x: Floats) -> TermFit:
