@@ -31,6 +31,8 @@ RESOLUTION = 3e-4
 """Misfit below this share of the spread may be the integrator's own error, and buys no further term."""
 _START_VARIANCE = 9.0
 _WITHIN_REACH = 50.0
+_HIDDEN_FACTOR = 3.0
+"""The price of each hidden factor after a term's first. Nothing measured holds such a term, so it fits noise easily."""
 _BROAD = 100.0
 """The prior variance of a coefficient that has earned its place."""
 
@@ -86,7 +88,9 @@ class TermFit:
 
     @property
     def prices(self) -> Floats:
-        return term_prices(self.gauge.library, self.gauge.states, self.problem.measurements)
+        library, states = self.gauge.library, self.gauge.states
+        surplus = np.maximum(library.powers[:, list(self.gauge.loose)].sum(axis=1) - 1, 0)
+        return term_prices(library, states, self.problem.measurements) + _HIDDEN_FACTOR * np.tile(surplus, states)
 
     @functools.cached_property
     def signature(self) -> tuple[tuple[int, ...], ...]:

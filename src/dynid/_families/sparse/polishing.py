@@ -62,7 +62,7 @@ class Lead:
         fit = first.replace(field=field, limits=draws.limits(field), weighting=weighting, variance=weighting.unit**2)
         nodes = [part[:: fit.stride] for part in np.split(field.units.standardise(states), record.firsts[1:])]
         stiffness = min(self.stiffness, RIGID) * math.sqrt(self.time_scale / field.integration[0])
-        return fit.replace(nodes=np.concatenate(nodes), stiffness=stiffness)
+        return fit.replace(nodes=np.concatenate(nodes), stiffness=float(f"{stiffness:.3g}"))
 
     def polished(self, start: Candidate) -> Candidate:
         """The optimum next to a `candidate`: one free run if that follows the record, and otherwise a trajectory."""
@@ -70,7 +70,7 @@ class Lead:
         for _ in range(2):
             # Where the equations leave no room for process noise, a free run must do as well as the trajectory.
             tolerable = max(1.2 * along.error + EXACT, _FOLLOWS * (self.stiffness < RIGID))
-            hopeful = along.as_run().error < 2 * _FOLLOWS and not along.sensitive
+            hopeful = along.as_run().error < 2 * max(_FOLLOWS, along.error) and not along.sensitive
             if hopeful and (run := settled(along.as_run())).error < tolerable:
                 return run
             along = settled(start, iterations=20) if along is start else along
@@ -83,7 +83,7 @@ class Lead:
 
 def packed(task: Task, best: Candidate, family: str, settings: Mapping[str, Any]) -> Fit:
     problem, notes = fitted_problem(best, [])
-    along = {} if best.nodes is None else {"stiffness": float(f"{best.stiffness:.3g}")}
+    along = {} if best.nodes is None else {"stiffness": best.stiffness}
     model = Model(family, {**settings, **along}, task.columns, **model_parts(best))
     size = round(best.fitted)
     return Fit(model, size, best.status, best.iterations, misfit=best.error, notes=tuple(notes), problem=problem)

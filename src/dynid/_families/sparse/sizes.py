@@ -54,6 +54,11 @@ def complete(fit: TermFit) -> bool:
     return fit.stiffness >= RUNGS[-1] and math.isfinite(fit.deviance) and fit.white
 
 
+def _short(fit: TermFit) -> bool:
+    """Whether further starts are unlikely to shorten it. A linear field needs most of its terms in any coordinates."""
+    return bool(fit.active.mean() < _LONG) or fit.field.linear
+
+
 def _promise(dense: TermFit) -> float:
     """Akaike's criterion: about the deviance that the field's useful terms would reach."""
     return dense.deviance + 2 * len(dense.active)
@@ -93,7 +98,7 @@ class SizeSearch:
 
     def _try_size(self, states: int, degree: int) -> None:
         solved = self._solved()
-        if solved and solved.active.mean() < _LONG:
+        if solved and _short(solved):
             # A higher degree may still say the same in fewer terms.
             self._thin(self._dense(states, degree, [self._states_of(solved)]))
             return
@@ -123,20 +128,24 @@ class SizeSearch:
                 leaders[dense.gauge.states] = dense
         if len(leaders) < 2:
             return next(iter(leaders), 0)
-        for dense in leaders.values():
-            if dense not in self._tuned:
-                self._tuned[dense] = likeliest(dense)
         errors = dict(
-            zip(leaders, self.forecast_errors([self._tuned[dense] for dense in leaders.values()]), strict=True)
+            zip(leaders, self.forecast_errors([self._likeliest(dense) for dense in leaders.values()]), strict=True)
         )
         return min(errors, key=lambda states: (errors[states] / _MARGIN**states, states))
+
+    def _likeliest(self, dense: TermFit) -> TermFit:
+        if dense not in self._tuned:
+            self._tuned[dense] = likeliest(dense)
+        return self._tuned[dense]
 
     def _fall_back(self, states: int) -> None:
         """Thin out the best field of each degree, and others as good."""
         ranked = sorted((dense for dense in self._waiting if dense.gauge.states == states), key=_promise)
         firsts = {dense.gauge: dense for dense in reversed(ranked)}
         close = [dense for dense in ranked[:_FALLBACKS] if _promise(dense) < _promise(ranked[0]) + NEAR]
-        self._thin(map(likeliest, dict.fromkeys([*firsts.values(), *close])))
+        # One at a time: two low degrees that agree say nothing of a higher one.
+        for dense in sorted({*firsts.values(), *close}, key=ranked.index):
+            self._thin([self._likeliest(dense)])
 
     def _shrink(self) -> None:
         """Try the best equations' own states with one left out, since a smaller size may have lacked a good start."""
@@ -165,6 +174,6 @@ class SizeSearch:
                     failures = 0
                     continue
                 failures += 1
-                if best.active.mean() < _LONG and (failures == _CHALLENGES or found.loss < best.loss + CLEAR_EVIDENCE):
+                if _short(best) and (failures == _CHALLENGES or found.loss < best.loss + CLEAR_EVIDENCE):
                     return True
         return False
