@@ -1,24 +1,29 @@
-"""Discovering equations: Lorenz with hidden states, and textbook systems beside PySINDy.
-
-The comparison needs PYSINDY_PYTHON, the path of a Python that has PySINDy.
-"""
+"""Discovering equations: Lorenz with hidden states, and textbook systems beside PySINDy."""
 
 import itertools
-import json
-import os
-import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from common import Row, relative
+from common import Row, peer_python, relative, timed
 from scipy.optimize import least_squares
 from textbook import GOOD_FORECAST, NOISES, SEEDS, SYSTEMS, WARMUP, forecast_error
 
 import dynid
+from dynid._report.published import CASES
 
-ADAM_SECONDS = 35
-"""One two-state run of the paper's recipe: see simulated.speed."""
+
+def recipe_seconds():
+    """One two-state run of the paper's recipe, without start-up: as a plain Adam loop, and as `HiddenPhysics`."""
+    case = CASES[0]
+    data = case.system.sample()[0]
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_frame().to_csv(path := Path(folder) / "data.csv", index=False)
+        plain = timed(Path(__file__).with_name("adam_recipe.py"), path, 2, 64, 2, 25_000)[0]["loop_seconds"]
+    started = time.perf_counter()
+    dynid.fit(data, dynid.HiddenPhysics(**case.settings))
+    return plain, time.perf_counter() - started
 
 
 def lorenz_distance(model, affine, points):
@@ -53,18 +58,22 @@ def lorenz_trial(measured, seed):
     return trial
 
 
-def lorenz_rows(measured, trials):
+def lorenz_rows(measured, trials, plain, compiled):
     case = f"lorenz from {', '.join(measured)}, 1% noise"
     found = [one for one in trials if one["equivalent"] and one["terms"] <= 8 and one["error"] <= 1e-2]
     errors, seconds = ([one[key] for one in trials] for key in ("error", "seconds"))
     remark = f"aligned hidden states: median {np.median(errors):.1e}, worst {max(errors):.1e}"
     yield Row(case, f"equivalent, of {len(trials)} seeds", len(found), 18, remark, at_least=True)
-    yield Row(case, "slowest fit (s)", max(seconds), ADAM_SECONDS, f"median {np.median(seconds):.1f}")
+    remark = (
+        f"median {np.median(seconds):.1f}; {sum(one < compiled for one in seconds)} beat HiddenPhysics ({compiled:.1f})"
+    )
+    yield Row(case, "slowest fit (s)", max(seconds), plain, remark)
 
 
 def sparse_lorenz(_):
+    recipes = recipe_seconds()
     for measured in ("xy", "x"):
-        yield from lorenz_rows(measured, [lorenz_trial(measured, seed) for seed in range(20)])
+        yield from lorenz_rows(measured, [lorenz_trial(measured, seed) for seed in range(20)], *recipes)
 
 
 def _terms(formulas):
@@ -113,17 +122,14 @@ def textbook_rows(ours, peer):
 
 
 def sparse_textbook(_):
-    if not (python := os.environ.get("PYSINDY_PYTHON")):
-        print("Skipped: set PYSINDY_PYTHON to a Python that has PySINDy.")
-        return
-    peer = subprocess.run([python, Path(__file__).with_name("pysindy_peer.py")], stdout=subprocess.PIPE, check=True)
+    peer = timed(Path(__file__).with_name("pysindy_peer.py"), python=peer_python("pysindy"))[0]
     ours = {
         f"{system.name}/{measured}/{noise}": [textbook_trial(system, measured, noise, seed) for seed in SEEDS]
         for system in SYSTEMS
         for measured in (system.states, system.partly)
         for noise in NOISES
     }
-    yield from textbook_rows(ours, json.loads(peer.stdout))
+    yield from textbook_rows(ours, peer)
 
 
 SIMULATED = [sparse_lorenz, sparse_textbook]

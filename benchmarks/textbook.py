@@ -76,7 +76,7 @@ def forecast_error(forecast, truth):
 
 
 # fmt: off
-DEVELOPMENT = [
+SYSTEMS = [
     Textbook("damped oscillator", {"x": {"x": -0.1, "y": 2}, "y": {"x": -2, "y": -0.1}},
              (2, 0), (-1, 1), 25, 15, "x"),
     Textbook("cubic oscillator", {"x": {"xxx": -0.1, "yyy": 2}, "y": {"xxx": -2, "yyy": -0.1}},
@@ -97,9 +97,6 @@ DEVELOPMENT = [
              (5, -5, 0.1), (-6, 2, 0.02), 30, 15, "xy"),
     Textbook("Chen", {"x": {"x": -35, "y": 35}, "y": {"x": -7, "y": 28, "xz": -1}, "z": {"z": -3, "xy": 1}},
              (-10, 0, 37), (5, 7, 20), 4, 1, "xy"),
-]
-# These were first run after the method and its constants were settled.
-UNSEEN = [
     Textbook("Hopf normal form", {"x": {"x": 0.25, "y": -1, "xxx": -1, "xyy": -1}, "y": {"x": 1, "y": 0.25, "xxy": -1, "yyy": -1}},
              (0.05, 0), (0, 0.3), 30, 15, "x"),
     Textbook("Selkov", {"x": {"x": -1, "y": 0.08, "xxy": 1}, "y": {"": 0.6, "y": -0.08, "xxy": -1}},
@@ -112,4 +109,3 @@ UNSEEN = [
              (0.5, 0.5, 0.5), (-1, 0, 1), 50, 15, "x"),
 ]
 # fmt: on
-SYSTEMS = DEVELOPMENT + UNSEEN

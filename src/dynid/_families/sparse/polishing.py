@@ -12,7 +12,7 @@ from dynid._dynamics.guided import GuidedField
 from dynid._errors import ComputationError
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws
-from dynid._families.equations.finishing import settled
+from dynid._families.equations.finishing import process_noise, settled
 from dynid._families.equations.packing import fitted_problem, model_parts
 from dynid._families.equations.record import EquationRecord
 from dynid._families.equations.search import EXACT
@@ -84,6 +84,6 @@ class Lead:
 def packed(task: Task, best: Candidate, family: str, settings: Mapping[str, Any]) -> Fit:
     problem, notes = fitted_problem(best, [])
     along = {} if best.nodes is None else {"stiffness": best.stiffness}
-    model = Model(family, {**settings, **along}, task.columns, **model_parts(best))
+    model = Model(family, {**settings, **along}, task.columns, **model_parts(best, *process_noise(best)))
     size = round(best.fitted)
     return Fit(model, size, best.status, best.iterations, misfit=best.error, notes=tuple(notes), problem=problem)
