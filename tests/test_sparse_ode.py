@@ -127,8 +127,8 @@ def test_reduces_an_unknown_term_to_a_formula():
     x = noisy(integrated(lambda _, x: (x[1], -0.2 * x[1] - x[0] - 0.5 * x[0] ** 3), (2, 0), time), 0.01)
     text = "x' = v\nv' = -friction*v - unknown(x)  # the spring\n"
     result = dynid.fit(dynid.Data(outputs={"x": x[:, 0]}, time=time), dynid.SparseODE(equations=text))
-    assert "v' = -friction*v - (k2*x + k4*x^3)  # the spring" in result.model.equations
-    values = [result.parameters[name].value for name in ("friction", "k2", "k4")]
+    assert "v' = -friction*v - (k1*x + k2*x^3)  # the spring" in result.model.equations
+    values = [result.parameters[name].value for name in ("friction", "k1", "k2")]
     assert values == pytest.approx([0.2, 1, 0.5], rel=0.03)
 
 
@@ -166,7 +166,8 @@ def test_predicted_moves_are_exact_for_a_linear_regression():
         ({"states": ["x", "z"]}, r"include every output \(x, y\)"),
         ({"states": ["x", "y", "t"]}, "cannot have a signal named 't'"),
         ({"states": 8, "degree": 4}, "3,960 coefficients, and the limit is 700"),
-        ({"features": "sin(w)"}, "uses 'w', which is not one of: x, y"),
+        ({"features": "sin(w)"}, "uses 'w', which is not one of: x, y. A feature has no parameters"),
+        ({"features": "sin(t)"}, "function of time as an input column"),
         ({"features": "__import__('os')"}, "is not an expression"),
         ({"features": "x # y"}, "with no comment"),
         ({"features": [3]}, "must be texts"),

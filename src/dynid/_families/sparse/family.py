@@ -194,7 +194,7 @@ class SparseODE(Family):
         count = check_states(self.states, columns, "a sparse ODE", MAX_STATES)
         least = count or len(columns.outputs)
         for feature in self.features:
-            expression.check(feature, columns.outputs + self._hidden(task, least) + columns.inputs)
+            _check_signals(feature, columns.outputs + self._hidden(task, least) + columns.inputs)
         sizes = {n: self._degrees(task, n, n == least) for n in range(least, (count or least + _MAX_HIDDEN) + 1)}
         terms = len(Library(least + len(columns.inputs), self.degree or 1, tuple(self.features)))
         if not sizes[least]:
@@ -239,6 +239,16 @@ class SparseODE(Family):
 
 def _sampled(task: Task, whole: FieldRecord, rows: int) -> FieldRecord:
     return whole if task.rows <= rows else FieldRecord.of(task.sampled(rows), whole.stage)
+
+
+def _check_signals(feature: str, signals: Sequence[str]) -> None:
+    try:
+        expression.check(feature, signals)
+    except InputError as error:
+        remedy = "A feature has no parameters of its own: for those, write an equations file."
+        if TIME in names_in(parse_expression(feature)):
+            remedy = "Give a function of time as an input column."
+        raise InputError(f"{error} {remedy}") from None
 
 
 def _checked_features(features: Any) -> tuple[str, ...]:

@@ -43,9 +43,10 @@ class _Slots:
         return [term for terms in self.terms for term in terms]
 
     def chosen(self, fit: "_Choice") -> Self:
-        """The active terms alone, with their fitted weights."""
+        """The active terms alone, with their fitted weights and numbered anew."""
         values = {term.name: value for term, value, on in zip(self.every, fit.values, fit.active, strict=True) if on}
-        terms = [[t._replace(weight=values[t.name]) for t in own if t.name in values] for own in self.terms]
+        names = (term.name for term in self.every)
+        terms = [[Term(values[t.name], t.factor, next(names)) for t in own if t.name in values] for own in self.terms]
         return dataclasses.replace(self, terms=terms)
 
     def lines(self, values: Mapping[str, float] | None = None) -> dict[int, str]:
