@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -78,6 +79,14 @@ def test_a_saved_model_runs_and_goes_on(lorenz, tmp_path):
     assert again.parameters["k3"].value == pytest.approx(result.parameters["k3"].value, rel=1e-3)
 
 
+def test_a_model_saved_by_an_earlier_release_opens_and_simulates():
+    model = dynid.load(Path(__file__).parent / "saved" / "format-2" / "sparse-ode" / "lorenz.dynid")
+    assert (model.family, model.state_names, model.settings["terms"]) == ("sparse-ode", ("x", "y", "hidden1"), 7)
+    truth = dynid.system("lorenz").sample()[1]
+    simulated = model.simulate(times=truth.time, initial="fitted")
+    assert np.abs(simulated["x"] - truth["x"]).max() < 0.1
+
+
 def test_chooses_the_sizes_from_runs_with_gaps_and_uneven_times(tmp_path, capsys):
     random, rows = np.random.default_rng(0), ["run,t,prey (kg),k1"]
     for name, start in [("a", (600, 10)), ("b", (200, 30))]:
@@ -120,6 +129,27 @@ def test_a_record_without_noise_buys_no_terms_for_the_integrators_error():
     x = integrated(predation, (600, 10), time)
     result = dynid.fit(dynid.Data(outputs={"x": x[:, 0], "y": x[:, 1]}, time=time), dynid.SparseODE(degree=2))
     assert_terms(result.formulas[0], {"x": {"x": 1, "x*y": -0.05}, "y": {"y": -0.7, "x*y": 0.002}}, 1e-6)
+
+
+def test_the_noise_of_a_spiky_signal_is_not_taken_for_process_noise():
+    time = 0.06 * np.arange(500)
+    x = integrated(lambda _, x: (-x[1] - x[2], x[0] + 0.2 * x[1], 0.2 + x[2] * (x[0] - 5.7)), (5, -5, 0.1), time)
+    data = dynid.Data(outputs=dict(zip("xyz", noisy(x, 0.01).T, strict=True)), time=time)
+    result = dynid.fit(data, dynid.SparseODE(degree=2))
+    expected = {"x": {"y": -1, "z": -1}, "y": {"x": 1, "y": 0.2}, "z": {"": 0.2, "z": -5.7, "x*z": 1}}
+    assert_terms(result.formulas[0], expected, 0.05)
+    assert "stiffness" not in result.model.settings
+
+
+def test_finds_a_cubic_term_under_process_noise():
+    random, x = np.random.default_rng(0), [np.array([2.0, 0.0])]
+    for _ in range(4000):
+        (a, b), kick = x[-1], 0.008 * random.normal(size=2)
+        x.append(x[-1] + 0.01 * np.array([b, b * (1 - a**2) - a]) + kick)
+    data = dynid.Data(outputs=dict(zip("xy", noisy(np.array(x[::10]), 0.02).T, strict=True)), dt=0.1)
+    result = dynid.fit(data, dynid.SparseODE(states=2))
+    assert_terms(result.formulas[0], {"x": {"y": 1}, "y": {"x": -1, "y": 1, "x^2*y": -1}}, 0.08)
+    assert result.model.settings["stiffness"] < 3
 
 
 def test_reduces_an_unknown_term_to_a_formula():
