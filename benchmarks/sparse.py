@@ -1,6 +1,10 @@
 """Discovering equations: Lorenz with hidden states, and textbook systems beside PySINDy."""
 
 import itertools
+import json
+import os
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -76,6 +80,23 @@ def sparse_lorenz(_):
         yield from lorenz_rows(measured, [lorenz_trial(measured, seed) for seed in range(20)], *recipes)
 
 
+def sparse_long(_):
+    """The whole command on Lorenz from x and y, at the usual length and at ten times that."""
+    system = dynid.system("lorenz")
+    for factor in (1, 10):
+        times = np.linspace(0, factor * system.duration, factor * (system.rows - 1) + 1)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "data.csv"
+            system.sample(["x", "y"], noise=0.01, times=times)[0].to_frame().to_csv(path, index=False)
+            arguments = ["-m", "dynid", "fit", path, "-yx", "-yy", "--model=sparse-ode", "--degree=2", "--json"]
+            started = time.perf_counter()
+            with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
+                output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
+        seconds, terms = time.perf_counter() - started, json.loads(output)["settings"]["terms"]
+        remark = f"{usage.ru_maxrss / 1024:.0f} MB; {terms} terms"
+        yield Row(f"lorenz from x, y, {len(times)} rows", "command (s)", seconds, None, remark)
+
+
 def _terms(formulas):
     """The (state, factors) of each term, spelled as in textbook.py."""
     for line in formulas.lines:
@@ -132,4 +153,4 @@ def sparse_textbook(_):
     yield from textbook_rows(ours, peer)
 
 
-SIMULATED = [sparse_lorenz, sparse_textbook]
+SIMULATED = [sparse_lorenz, sparse_long, sparse_textbook]

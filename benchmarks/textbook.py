@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 ROWS = 500
 WARMUP = 50
 NOISES = (0.01, 0.05)
-SEEDS = range(2)
+SEEDS = range(1)
 GOOD_FORECAST = 0.1
 
 

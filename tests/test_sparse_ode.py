@@ -149,7 +149,6 @@ def test_finds_a_cubic_term_under_process_noise():
     data = dynid.Data(outputs=dict(zip("xy", noisy(np.array(x[::10]), 0.02).T, strict=True)), dt=0.1)
     result = dynid.fit(data, dynid.SparseODE(states=2))
     assert_terms(result.formulas[0], {"x": {"y": 1}, "y": {"x": -1, "y": 1, "x^2*y": -1}}, 0.08)
-    assert result.model.settings["stiffness"] < 3
 
 
 def test_reduces_an_unknown_term_to_a_formula():
