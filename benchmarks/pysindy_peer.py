@@ -17,7 +17,7 @@ import pysindy as ps
 import sklearn
 from scipy.interpolate import make_interp_spline
 from scipy.signal import savgol_filter
-from textbook import NOISES, SEEDS, SYSTEMS, WARMUP, forecast_error
+from textbook import SYSTEMS, WARMUP, forecast_error
 
 THRESHOLDS = (0.005, 0.02, 0.05, 0.12, 0.4)
 SMOOTHING = (11, 31)
@@ -105,9 +105,8 @@ if __name__ == "__main__":
     sklearn.set_config(assume_finite=True, skip_parameter_validation=True)
     chosen = [system for system in SYSTEMS if system.name in sys.argv[1:] or not sys.argv[1:]]
     results = {
-        f"{system.name}/{measured}/{noise}": [best_of_settings(system, measured, noise, seed) for seed in SEEDS]
+        key: [best_of_settings(system, measured, noise, seed) for seed in seeds]
         for system in chosen
-        for measured in (system.states, system.partly)
-        for noise in NOISES
+        for key, measured, noise, seeds in system.cases
     }
     print(json.dumps(results))

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from common import Row, peer_python, relative, timed
 from scipy.optimize import least_squares
-from textbook import GOOD_FORECAST, NOISES, SEEDS, SYSTEMS, WARMUP, forecast_error
+from textbook import GOOD_FORECAST, NOISES, SYSTEMS, WARMUP, forecast_error
 
 import dynid
 from dynid._report.published import CASES
@@ -111,7 +111,7 @@ def textbook_trial(system, measured, noise, seed):
     (times, y), (later, test) = system.record(measured, noise, seed), system.test(measured)
     started = time.perf_counter()
     result = dynid.fit(dynid.Data(outputs=dict(zip(measured, y.T, strict=True)), time=times), dynid.SparseODE())
-    trial, model = {"seconds": time.perf_counter() - started, "lines": result.formulas[0].lines}, result.model
+    trial, model = {"seconds": time.perf_counter() - started}, result.model
     try:
         if model.state_names == tuple(measured):
             run = model.simulate(times=later[WARMUP - 1 :], initial=dict(zip(measured, test[WARMUP - 1], strict=True)))
@@ -121,8 +121,7 @@ def textbook_trial(system, measured, noise, seed):
         error = forecast_error(np.column_stack([run[name][WARMUP - len(test) :] for name in measured]), test)
     except dynid.DivergenceError:
         error = 1.0
-    short = len(model.state_names) == len(system.states) and model.settings["terms"] <= len(system.terms)
-    return trial | {"error": float(error), "exact": set(_terms(result.formulas[0])) == system.terms, "short": short}
+    return trial | {"error": float(error), "exact": set(_terms(result.formulas[0])) == system.terms}
 
 
 def textbook_rows(ours, peer):
@@ -145,10 +144,9 @@ def textbook_rows(ours, peer):
 def sparse_textbook(_):
     peer = timed(Path(__file__).with_name("pysindy_peer.py"), python=peer_python("pysindy"))[0]
     ours = {
-        f"{system.name}/{measured}/{noise}": [textbook_trial(system, measured, noise, seed) for seed in SEEDS]
+        key: [textbook_trial(system, measured, noise, seed) for seed in seeds]
         for system in SYSTEMS
-        for measured in (system.states, system.partly)
-        for noise in NOISES
+        for key, measured, noise, seeds in system.cases
     }
     yield from textbook_rows(ours, peer)
 

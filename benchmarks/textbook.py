@@ -10,7 +10,6 @@ from scipy.integrate import solve_ivp
 ROWS = 500
 WARMUP = 50
 NOISES = (0.01, 0.05)
-SEEDS = range(1)
 GOOD_FORECAST = 0.1
 
 
@@ -41,6 +40,15 @@ class Textbook:
     @property
     def step(self):
         return self.duration / ROWS
+
+    @property
+    def cases(self):
+        """(key, measured, noise, seeds). A partial record costs both programs three times as much, and gets one seed."""
+        return [
+            (f"{self.name}/{measured}/{noise}", measured, noise, range(seeds))
+            for measured, seeds in ((self.states, 2), (self.partly, 1))
+            for noise in NOISES
+        ]
 
     def field(self, x):
         value = dict(zip(self.states, x, strict=True))
