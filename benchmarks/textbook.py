@@ -43,7 +43,7 @@ class Textbook:
 
     @property
     def cases(self):
-        """(key, measured, noise, seeds). A partial record costs both programs three times as much, and gets one seed."""
+        """(key, measured, noise, seeds). A partial record is far slower to fit, and gets one seed."""
         return [
             (f"{self.name}/{measured}/{noise}", measured, noise, range(seeds))
             for measured, seeds in ((self.states, 2), (self.partly, 1))
@@ -97,7 +97,8 @@ SYSTEMS = [
              (8, 1.5), (4, 4), 30, 15, "x"),
     Textbook("Brusselator", {"x": {"": 1, "x": -4, "xxy": 1}, "y": {"x": 3, "xxy": -1}},
              (1, 1), (2, 2), 20, 12, "x"),
-    Textbook("FitzHugh-Nagumo", {"x": {"": 0.5, "x": 1, "y": -1, "xxx": -1 / 3}, "y": {"": 0.056, "x": 0.08, "y": -0.064}},
+    Textbook("FitzHugh-Nagumo", {"x": {"": 0.5, "x": 1, "y": -1, "xxx": -1 / 3},
+                                 "y": {"": 0.056, "x": 0.08, "y": -0.064}},
              (-1, 1), (1, 0), 120, 60, "x"),
     Textbook("SIR", {"x": {"xy": -0.4}, "y": {"y": -0.1, "xy": 0.4}},
              (0.99, 0.01), (0.8, 0.02), 70, 50, "y"),
@@ -105,7 +106,8 @@ SYSTEMS = [
              (5, -5, 0.1), (-6, 2, 0.02), 30, 15, "xy"),
     Textbook("Chen", {"x": {"x": -35, "y": 35}, "y": {"x": -7, "y": 28, "xz": -1}, "z": {"z": -3, "xy": 1}},
              (-10, 0, 37), (5, 7, 20), 4, 1, "xy"),
-    Textbook("Hopf normal form", {"x": {"x": 0.25, "y": -1, "xxx": -1, "xyy": -1}, "y": {"x": 1, "y": 0.25, "xxy": -1, "yyy": -1}},
+    Textbook("Hopf normal form", {"x": {"x": 0.25, "y": -1, "xxx": -1, "xyy": -1},
+                                  "y": {"x": 1, "y": 0.25, "xxy": -1, "yyy": -1}},
              (0.05, 0), (0, 0.3), 30, 15, "x"),
     Textbook("Selkov", {"x": {"x": -1, "y": 0.08, "xxy": 1}, "y": {"": 0.6, "y": -0.08, "xxy": -1}},
              (0.2, 0.5), (1, 1.5), 40, 20, "x"),

@@ -75,7 +75,7 @@ class Quadratic:
         return covariance @ self.pull[active], covariance
 
     def relevances(self, variances: Floats, active: Booleans, rounds: int) -> tuple[Floats, Floats]:
-        """Prior variances moved to below the likeliest (Tipping, 2001), and the share of each term that the data settle.
+        """Prior variances moved to below the likeliest (Tipping, 2001), and how far the data settle each term.
 
         The variance of an idle term shrinks to nothing.
         """
