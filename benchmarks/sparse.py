@@ -1,24 +1,33 @@
-"""Discovering equations: Lorenz with hidden states, and textbook systems beside PySINDy.
-
-The comparison needs PYSINDY_PYTHON, the path of a Python that has PySINDy.
-"""
+"""Discovering equations: Lorenz with hidden states, and textbook systems beside PySINDy."""
 
 import itertools
 import json
 import os
 import subprocess
+import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from common import Row, relative
+from common import Row, peer_python, relative, timed
 from scipy.optimize import least_squares
-from textbook import GOOD_FORECAST, NOISES, SEEDS, SYSTEMS, WARMUP, forecast_error
+from textbook import GOOD_FORECAST, NOISES, SYSTEMS, WARMUP, forecast_error
 
 import dynid
+from dynid._report.published import CASES
 
-ADAM_SECONDS = 35
-"""One two-state run of the paper's recipe: see simulated.speed."""
+
+def recipe_seconds():
+    """One two-state run of the paper's recipe, without start-up: as a plain Adam loop, and as `HiddenPhysics`."""
+    case = CASES[0]
+    data = case.system.sample()[0]
+    with tempfile.TemporaryDirectory() as folder:
+        data.to_frame().to_csv(path := Path(folder) / "data.csv", index=False)
+        plain = timed(Path(__file__).with_name("adam_recipe.py"), path, 2, 64, 2, 25_000)[0]["loop_seconds"]
+    started = time.perf_counter()
+    dynid.fit(data, dynid.HiddenPhysics(**case.settings))
+    return plain, time.perf_counter() - started
 
 
 def lorenz_distance(model, affine, points):
@@ -53,18 +62,39 @@ def lorenz_trial(measured, seed):
     return trial
 
 
-def lorenz_rows(measured, trials):
+def lorenz_rows(measured, trials, plain, compiled):
     case = f"lorenz from {', '.join(measured)}, 1% noise"
     found = [one for one in trials if one["equivalent"] and one["terms"] <= 8 and one["error"] <= 1e-2]
     errors, seconds = ([one[key] for one in trials] for key in ("error", "seconds"))
     remark = f"aligned hidden states: median {np.median(errors):.1e}, worst {max(errors):.1e}"
     yield Row(case, f"equivalent, of {len(trials)} seeds", len(found), 18, remark, at_least=True)
-    yield Row(case, "slowest fit (s)", max(seconds), ADAM_SECONDS, f"median {np.median(seconds):.1f}")
+    remark = (
+        f"median {np.median(seconds):.1f}; {sum(one < compiled for one in seconds)} beat HiddenPhysics ({compiled:.1f})"
+    )
+    yield Row(case, "slowest fit (s)", max(seconds), plain, remark)
 
 
 def sparse_lorenz(_):
+    recipes = recipe_seconds()
     for measured in ("xy", "x"):
-        yield from lorenz_rows(measured, [lorenz_trial(measured, seed) for seed in range(20)])
+        yield from lorenz_rows(measured, [lorenz_trial(measured, seed) for seed in range(20)], *recipes)
+
+
+def sparse_long(_):
+    """The whole command on Lorenz from x and y, at the usual length and at ten times that."""
+    system = dynid.system("lorenz")
+    for factor in (1, 10):
+        times = np.linspace(0, factor * system.duration, factor * (system.rows - 1) + 1)
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder) / "data.csv"
+            system.sample(["x", "y"], noise=0.01, times=times)[0].to_frame().to_csv(path, index=False)
+            arguments = ["-m", "dynid", "fit", path, "-yx", "-yy", "--model=sparse-ode", "--degree=2", "--json"]
+            started = time.perf_counter()
+            with subprocess.Popen([sys.executable, *arguments], stdout=subprocess.PIPE) as process:
+                output, usage = process.stdout.read(), os.wait4(process.pid, 0)[2]
+        seconds, terms = time.perf_counter() - started, json.loads(output)["settings"]["terms"]
+        remark = f"{usage.ru_maxrss / 1024:.0f} MB; {terms} terms"
+        yield Row(f"lorenz from x, y, {len(times)} rows", "command (s)", seconds, None, remark)
 
 
 def _terms(formulas):
@@ -81,7 +111,7 @@ def textbook_trial(system, measured, noise, seed):
     (times, y), (later, test) = system.record(measured, noise, seed), system.test(measured)
     started = time.perf_counter()
     result = dynid.fit(dynid.Data(outputs=dict(zip(measured, y.T, strict=True)), time=times), dynid.SparseODE())
-    trial, model = {"seconds": time.perf_counter() - started, "lines": result.formulas[0].lines}, result.model
+    trial, model = {"seconds": time.perf_counter() - started}, result.model
     try:
         if model.state_names == tuple(measured):
             run = model.simulate(times=later[WARMUP - 1 :], initial=dict(zip(measured, test[WARMUP - 1], strict=True)))
@@ -91,8 +121,7 @@ def textbook_trial(system, measured, noise, seed):
         error = forecast_error(np.column_stack([run[name][WARMUP - len(test) :] for name in measured]), test)
     except dynid.DivergenceError:
         error = 1.0
-    short = len(model.state_names) == len(system.states) and model.settings["terms"] <= len(system.terms)
-    return trial | {"error": float(error), "exact": set(_terms(result.formulas[0])) == system.terms, "short": short}
+    return trial | {"error": float(error), "exact": set(_terms(result.formulas[0])) == system.terms}
 
 
 def textbook_rows(ours, peer):
@@ -113,17 +142,13 @@ def textbook_rows(ours, peer):
 
 
 def sparse_textbook(_):
-    if not (python := os.environ.get("PYSINDY_PYTHON")):
-        print("Skipped: set PYSINDY_PYTHON to a Python that has PySINDy.")
-        return
-    peer = subprocess.run([python, Path(__file__).with_name("pysindy_peer.py")], stdout=subprocess.PIPE, check=True)
+    peer = timed(Path(__file__).with_name("pysindy_peer.py"), python=peer_python("pysindy"))[0]
     ours = {
-        f"{system.name}/{measured}/{noise}": [textbook_trial(system, measured, noise, seed) for seed in SEEDS]
+        key: [textbook_trial(system, measured, noise, seed) for seed in seeds]
         for system in SYSTEMS
-        for measured in (system.states, system.partly)
-        for noise in NOISES
+        for key, measured, noise, seeds in system.cases
     }
-    yield from textbook_rows(ours, json.loads(peer.stdout))
+    yield from textbook_rows(ours, peer)
 
 
-SIMULATED = [sparse_lorenz, sparse_textbook]
+SIMULATED = [sparse_lorenz, sparse_long, sparse_textbook]

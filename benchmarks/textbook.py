@@ -10,7 +10,6 @@ from scipy.integrate import solve_ivp
 ROWS = 500
 WARMUP = 50
 NOISES = (0.01, 0.05)
-SEEDS = range(3)
 GOOD_FORECAST = 0.1
 
 
@@ -42,6 +41,15 @@ class Textbook:
     def step(self):
         return self.duration / ROWS
 
+    @property
+    def cases(self):
+        """(key, measured, noise, seeds). A partial record is far slower to fit, and gets one seed."""
+        return [
+            (f"{self.name}/{measured}/{noise}", measured, noise, range(seeds))
+            for measured, seeds in ((self.states, 2), (self.partly, 1))
+            for noise in NOISES
+        ]
+
     def field(self, x):
         value = dict(zip(self.states, x, strict=True))
         return [
@@ -59,7 +67,7 @@ class Textbook:
     def record(self, measured, noise, seed):
         """Times and measurements. `noise` is a share of each signal's standard deviation."""
         time, x = self.run(self.start, ROWS)
-        x = x + noise * x.std(axis=0) * np.random.default_rng(seed).normal(size=x.shape)
+        x = x + noise * x.std(axis=0) * np.random.default_rng([seed, round(100 * noise)]).normal(size=x.shape)
         return time, x[:, [self.states.index(name) for name in measured]]
 
     def test(self, measured):
@@ -76,7 +84,7 @@ def forecast_error(forecast, truth):
 
 
 # fmt: off
-DEVELOPMENT = [
+SYSTEMS = [
     Textbook("damped oscillator", {"x": {"x": -0.1, "y": 2}, "y": {"x": -2, "y": -0.1}},
              (2, 0), (-1, 1), 25, 15, "x"),
     Textbook("cubic oscillator", {"x": {"xxx": -0.1, "yyy": 2}, "y": {"xxx": -2, "yyy": -0.1}},
@@ -89,7 +97,8 @@ DEVELOPMENT = [
              (8, 1.5), (4, 4), 30, 15, "x"),
     Textbook("Brusselator", {"x": {"": 1, "x": -4, "xxy": 1}, "y": {"x": 3, "xxy": -1}},
              (1, 1), (2, 2), 20, 12, "x"),
-    Textbook("FitzHugh-Nagumo", {"x": {"": 0.5, "x": 1, "y": -1, "xxx": -1 / 3}, "y": {"": 0.056, "x": 0.08, "y": -0.064}},
+    Textbook("FitzHugh-Nagumo", {"x": {"": 0.5, "x": 1, "y": -1, "xxx": -1 / 3},
+                                 "y": {"": 0.056, "x": 0.08, "y": -0.064}},
              (-1, 1), (1, 0), 120, 60, "x"),
     Textbook("SIR", {"x": {"xy": -0.4}, "y": {"y": -0.1, "xy": 0.4}},
              (0.99, 0.01), (0.8, 0.02), 70, 50, "y"),
@@ -97,10 +106,8 @@ DEVELOPMENT = [
              (5, -5, 0.1), (-6, 2, 0.02), 30, 15, "xy"),
     Textbook("Chen", {"x": {"x": -35, "y": 35}, "y": {"x": -7, "y": 28, "xz": -1}, "z": {"z": -3, "xy": 1}},
              (-10, 0, 37), (5, 7, 20), 4, 1, "xy"),
-]
-# These were first run after the method and its constants were settled.
-UNSEEN = [
-    Textbook("Hopf normal form", {"x": {"x": 0.25, "y": -1, "xxx": -1, "xyy": -1}, "y": {"x": 1, "y": 0.25, "xxy": -1, "yyy": -1}},
+    Textbook("Hopf normal form", {"x": {"x": 0.25, "y": -1, "xxx": -1, "xyy": -1},
+                                  "y": {"x": 1, "y": 0.25, "xxy": -1, "yyy": -1}},
              (0.05, 0), (0, 0.3), 30, 15, "x"),
     Textbook("Selkov", {"x": {"x": -1, "y": 0.08, "xxy": 1}, "y": {"": 0.6, "y": -0.08, "xxy": -1}},
              (0.2, 0.5), (1, 1.5), 40, 20, "x"),
@@ -112,4 +119,3 @@ UNSEEN = [
              (0.5, 0.5, 0.5), (-1, 0, 1), 50, 15, "x"),
 ]
 # fmt: on
-SYSTEMS = DEVELOPMENT + UNSEEN

@@ -12,7 +12,7 @@ from dynid._dynamics.guided import GuidedField
 from dynid._errors import ComputationError
 from dynid._families.equations.candidate import Candidate
 from dynid._families.equations.draws import Draws
-from dynid._families.equations.finishing import settled
+from dynid._families.equations.finishing import process_noise, settled
 from dynid._families.equations.packing import fitted_problem, model_parts
 from dynid._families.equations.record import EquationRecord
 from dynid._families.equations.search import EXACT
@@ -62,7 +62,7 @@ class Lead:
         fit = first.replace(field=field, limits=draws.limits(field), weighting=weighting, variance=weighting.unit**2)
         nodes = [part[:: fit.stride] for part in np.split(field.units.standardise(states), record.firsts[1:])]
         stiffness = min(self.stiffness, RIGID) * math.sqrt(self.time_scale / field.integration[0])
-        return fit.replace(nodes=np.concatenate(nodes), stiffness=stiffness)
+        return fit.replace(nodes=np.concatenate(nodes), stiffness=float(f"{stiffness:.3g}"))
 
     def polished(self, start: Candidate) -> Candidate:
         """The optimum next to a `candidate`: one free run if that follows the record, and otherwise a trajectory."""
@@ -70,7 +70,7 @@ class Lead:
         for _ in range(2):
             # Where the equations leave no room for process noise, a free run must do as well as the trajectory.
             tolerable = max(1.2 * along.error + EXACT, _FOLLOWS * (self.stiffness < RIGID))
-            hopeful = along.as_run().error < 2 * _FOLLOWS and not along.sensitive
+            hopeful = along.as_run().error < 2 * max(_FOLLOWS, along.error) and not along.sensitive
             if hopeful and (run := settled(along.as_run())).error < tolerable:
                 return run
             along = settled(start, iterations=20) if along is start else along
@@ -83,7 +83,7 @@ class Lead:
 
 def packed(task: Task, best: Candidate, family: str, settings: Mapping[str, Any]) -> Fit:
     problem, notes = fitted_problem(best, [])
-    along = {} if best.nodes is None else {"stiffness": float(f"{best.stiffness:.3g}")}
-    model = Model(family, {**settings, **along}, task.columns, **model_parts(best))
+    along = {} if best.nodes is None else {"stiffness": best.stiffness}
+    model = Model(family, {**settings, **along}, task.columns, **model_parts(best, *process_noise(best)))
     size = round(best.fitted)
     return Fit(model, size, best.status, best.iterations, misfit=best.error, notes=tuple(notes), problem=problem)

@@ -29,7 +29,6 @@ _CHALLENGES = 3
 _FALLBACKS = 2
 _MARGIN = 0.85
 """Each further state must lower the forecast error by this factor."""
-LOG = lambda *a: None
 
 
 def annealed(fit: TermFit, size: float) -> TermFit:
@@ -43,7 +42,7 @@ def annealed(fit: TermFit, size: float) -> TermFit:
     for stiffness in RUNGS:
         for _ in range(2):
             spreads = np.where(nonlinear, size * (np.abs(fit.point.theta) + 0.03), fit.spreads)
-            fit = fit.replace(spreads=spreads).advanced(5, stiffness, damping=1e-2).rescaled()
+            fit = fit.reweighted().replace(spreads=spreads).advanced(5, stiffness, damping=1e-2).rescaled()
         fits[stiffness] = fit
         if not fit.deviance < (least := min(fit.deviance for fit in fits.values())) + 2 * NEAR:
             break
@@ -53,6 +52,11 @@ def annealed(fit: TermFit, size: float) -> TermFit:
 def complete(fit: TermFit) -> bool:
     """Whether nothing is left to explain: neither correlated errors nor process noise."""
     return fit.stiffness >= RUNGS[-1] and math.isfinite(fit.deviance) and fit.white
+
+
+def _short(fit: TermFit) -> bool:
+    """Whether further starts are unlikely to shorten it. A linear field needs most of its terms in any coordinates."""
+    return bool(fit.active.mean() < _LONG) or fit.field.linear
 
 
 def _promise(dense: TermFit) -> float:
@@ -94,7 +98,7 @@ class SizeSearch:
 
     def _try_size(self, states: int, degree: int) -> None:
         solved = self._solved()
-        if solved and solved.active.mean() < _LONG:
+        if solved and _short(solved):
             # A higher degree may still say the same in fewer terms.
             self._thin(self._dense(states, degree, [self._states_of(solved)]))
             return
@@ -108,14 +112,6 @@ class SizeSearch:
 
     def _ready(self, fields: Iterable[TermFit]) -> Iterator[TermFit]:
         for dense in fields:
-            LOG(
-                "dense",
-                dense.gauge.states,
-                dense.gauge.library.degree,
-                round(min(dense.deviance, 1e9)),
-                dense.stiffness,
-                complete(dense),
-            )
             if complete(dense):
                 yield dense
             else:
@@ -124,26 +120,32 @@ class SizeSearch:
     def _best_forecaster(self) -> int:
         """The fewest states that forecast about as well as any.
 
-        The likelihood cannot choose here: it would add states just to give the process noise a colour.
+        The likelihood can only rule sizes out: it would add states just to give the process noise a colour.
         """
-        leaders = {dense.gauge.states: dense for dense in sorted(self._waiting, key=_promise, reverse=True)}
+        leaders: dict[int, TermFit] = {}
+        for dense in sorted(self._waiting, key=_promise):
+            if all(dense.gauge.states < states for states in leaders):
+                leaders[dense.gauge.states] = dense
         if len(leaders) < 2:
             return next(iter(leaders), 0)
-        for dense in leaders.values():
-            if dense not in self._tuned:
-                self._tuned[dense] = likeliest(dense)
         errors = dict(
-            zip(leaders, self.forecast_errors([self._tuned[dense] for dense in leaders.values()]), strict=True)
+            zip(leaders, self.forecast_errors([self._likeliest(dense) for dense in leaders.values()]), strict=True)
         )
-        LOG("errors", errors)
         return min(errors, key=lambda states: (errors[states] / _MARGIN**states, states))
+
+    def _likeliest(self, dense: TermFit) -> TermFit:
+        if dense not in self._tuned:
+            self._tuned[dense] = likeliest(dense)
+        return self._tuned[dense]
 
     def _fall_back(self, states: int) -> None:
         """Thin out the best field of each degree, and others as good."""
         ranked = sorted((dense for dense in self._waiting if dense.gauge.states == states), key=_promise)
         firsts = {dense.gauge: dense for dense in reversed(ranked)}
         close = [dense for dense in ranked[:_FALLBACKS] if _promise(dense) < _promise(ranked[0]) + NEAR]
-        self._thin(map(likeliest, dict.fromkeys([*firsts.values(), *close])))
+        # One at a time: two low degrees that agree say nothing of a higher one.
+        for dense in sorted({*firsts.values(), *close}, key=ranked.index):
+            self._thin([self._likeliest(dense)])
 
     def _shrink(self) -> None:
         """Try the best equations' own states with one left out, since a smaller size may have lacked a good start."""
@@ -168,11 +170,10 @@ class SizeSearch:
             best = self.explorer.descent.best
             if dense.deviance < (best.deviance + NEAR if best else math.inf):
                 found = self.explorer.explore(dense.about_zero())
-                LOG("  ->", found)
                 if not best or found.loss < best.loss - CLEAR_EVIDENCE:
                     failures = 0
                     continue
                 failures += 1
-                if best.active.mean() < _LONG and (failures == _CHALLENGES or found.loss < best.loss + CLEAR_EVIDENCE):
+                if _short(best) and (failures == _CHALLENGES or found.loss < best.loss + CLEAR_EVIDENCE):
                     return True
         return False
