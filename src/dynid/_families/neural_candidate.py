@@ -15,7 +15,7 @@ from dynid._families.family import Task
 from dynid._families.free_run import FreeRun, assemble
 from dynid._families.judge import EXACT, Fit
 from dynid._families.lags import Delays
-from dynid._families.neural_start import enlarged, integrators_first, priors, with_layer
+from dynid._families.neural_start import enlarged, integrates, integrators_first, priors, with_layer
 from dynid._families.saturation import saturation_limits
 from dynid._inference.filter import smooth
 from dynid._model.model import Model
@@ -31,7 +31,7 @@ class Design:
     """How a candidate starts: from this `linear` model, grown to `states`, with the weights of draw `attempt`.
 
     Its `poles` are free only if the linear model says little about them. If it is `integrating`, a pole that is
-    merely slow is taken for an integrator. If it is `affine`, the layer does not read the inputs.
+    merely slow is taken for an integrator.
     """
 
     linear: Model
@@ -41,7 +41,6 @@ class Design:
     predicting: bool = False
     poles: bool = False
     integrating: bool = False
-    affine: bool = False
 
     def started(self, task: Task) -> "Candidate":
         view, random = Delayed(task, Delays.of(self.linear)), task.random(self.states, self.attempt)
@@ -52,7 +51,7 @@ class Design:
             model, blind = integrators_first(model, max(map(len, view.tracks)), self.integrating)
             model = stabilised(model)
         poles = self.predicting or (self.poles and not blind)
-        return Candidate.of(view, *with_layer(view, model, blind, self.width, self.affine, random), self.predicting, poles)
+        return Candidate.of(view, *with_layer(view, model, blind, self.width, random), self.predicting, poles)
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +83,10 @@ class Candidate:
         starts = np.nan_to_num(starts[:, : plant.states], posinf=0.0, neginf=0.0)
         poles = predicting or model.settings["poles"] == "free"
         return cls.of(view, shape.with_blocks(**plant.blocks, gain=gain), starts, predicting, poles)
+
+    @property
+    def integrates(self) -> bool:
+        return integrates(self.run.dynamics)
 
     @property
     def finished(self) -> bool:

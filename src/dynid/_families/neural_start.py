@@ -52,7 +52,7 @@ def integrators_first(model: Predictor, rows: int, eager: bool) -> tuple[Predict
 
 
 def with_layer(
-    view: Delayed, model: Predictor, blind: int, width: int, affine: bool, random: np.random.Generator
+    view: Delayed, model: Predictor, blind: int, width: int, random: np.random.Generator
 ) -> tuple[NeuralPredictor, Floats]:
     """`model` in white states, with idle units that ignore its first `blind` states. Also each track's start."""
     run, n = view.run(model, plant=False, gain=False), model.states
@@ -71,13 +71,12 @@ def with_layer(
     covariance[:blind, blind:] = covariance[blind:, :blind] = 0
     basis = np.linalg.cholesky(covariance + 1e-6 * np.diag(np.diag(covariance)) + 1e-12 * np.eye(n))
     white = np.linalg.solve(basis, (x - x.mean(axis=0)).T).T
-    seen = np.hstack([white[:, blind:], run.problem.drive[: len(x), : model.inputs] * (not affine)])
+    seen = np.hstack([white[:, blind:], run.problem.drive[: len(x), : model.inputs]])
     layer = random_layer(seen, width, random, _SHARPNESS)
     shape = NeuralPredictor(
         states=n, inputs=model.inputs, outputs=model.outputs, width=width, limits=saturation_limits(view.tracks)
     )
     inner = np.pad(layer["inner"], [(0, 0), (blind, 0)]) * _connections(view, shape)[0]
-    inner[:, n:] *= not affine
     blocks = transformed(model, basis, x.mean(axis=0)).blocks
     return shape.with_blocks(**blocks | layer | {"inner": inner}), white[run.problem.firsts]
 
@@ -106,6 +105,11 @@ def enlarged(view: Delayed, run: FreeRun, states: int, units: int, random: np.ra
     return wider.with_blocks(**blocks | {"outer": np.pad(blocks["outer"], [(0, 0), (0, units)])})
 
 
+def integrates(model: NeuralPredictor) -> bool:
+    """Whether it has states that the layer does not read."""
+    return not model.blocks["inner"][:, 0].any()
+
+
 def _connections(view: Delayed, model: NeuralPredictor) -> tuple[Any, Any]:
     """Which inner and outer weights may be used. A unit that feeds an output sees only inputs with feedthrough."""
     n, width = model.states, model.width
@@ -119,7 +123,7 @@ def priors(view: Delayed, model: NeuralPredictor, *, predicting: bool, poles: bo
     """The arguments of `FreeRun.of`. Unless the `poles` are free, A is held as the linear fit found it."""
     blocks, n = model.blocks, model.states
     inner, outer = _connections(view, model)
-    inner &= blocks["inner"].any(axis=0)
+    inner[:, :n] &= blocks["inner"][:, :n].any(axis=0)
     system = np.ones(model.layout["system"], bool)
     system[:n, :n], system[n:, n:] = poles, view.direct
     # A slow state adds up what it is given, so its weights are expected to be as small as its linear steps.
@@ -128,7 +132,7 @@ def priors(view: Delayed, model: NeuralPredictor, *, predicting: bool, poles: bo
     spread = shares * (np.mean((blocks["outer"] ** 2 / shares)[outer]) if blocks["outer"].any() else 1e-2)
     free = model.pack(True, system=system, inner=inner, outer=outer, gain=predicting)
     # With ample data the evidence still shrinks the layer, and that only keeps its units from growing sharp.
-    ample = view.task.measurements > _AMPLE * free.sum()
+    ample = view.task.measurements > _AMPLE * free.sum() and not integrates(model)
     reach = 100.0 if ample else 4.0
     return {
         "free": free,

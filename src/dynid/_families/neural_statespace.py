@@ -80,7 +80,12 @@ class NeuralStateSpace(Family):
         designs = self._designs(task, self._linear(task))
         if task.rotations:
             return self._cross_validated(task, designs)
-        leader = _race([design.started(task.sampled(SEARCH_ROWS // 2)) for design in designs])
+        candidates = [design.started(task.sampled(SEARCH_ROWS // 2)) for design in designs]
+        if any(candidate.integrates for candidate in candidates):
+            # Short blocks do not show a drift. And a held-out drift is one random draw, too little to justify growth.
+            narrow = (dataclasses.replace(design, width=self.width or min(design.width, 6)) for design in designs)
+            return _race([design.started(task.sampled(3 * SEARCH_ROWS)) for design in narrow]).fit
+        leader = _race(candidates)
         if task.rows > SEARCH_ROWS // 2:
             leader = Candidate.resumed(leader.fit.model, task.sampled(SEARCH_ROWS)).advanced(60)
         return self._grown(leader).fit
