@@ -221,3 +221,9 @@ def test_files_past_the_limits_are_refused_quickly_in_little_memory(file):
     for line, expected in zip(done.stdout.splitlines(), cases.values(), strict=True):
         message, seconds = json.loads(line)
         assert expected in message and seconds < 5
+
+
+def test_a_number_typed_as_text_does_not_rescale_the_others(file):
+    rows = [["t", "y"], [0, "1,5"], [1, 1.375], [2, 2.125]]
+    for source in (file(workbook({"Data": rows})), pd.DataFrame(rows[1:], columns=rows[0])):
+        assert_array_equal(read(source, outputs="y")["y"], [1.5, 1.375, 2.125])

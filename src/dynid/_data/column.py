@@ -104,6 +104,13 @@ class Column:
         return result
 
     def _parse(self, missing: Collection[str]) -> Floats:
+        if self.values.dtype.kind == "O" and len(kinds := set(map(type, self.values))) > 1 and str in kinds:
+            # Only text has a decimal mark: beside "1,5", the number 1.375 is not 1375.
+            typed = np.array([isinstance(value, str) for value in self.values])
+            mixed = np.empty(len(typed))
+            mixed[typed] = self.take(np.flatnonzero(typed))._parse(missing)
+            mixed[~typed] = replace(self.take(np.flatnonzero(~typed)), decimal=".", doubtful="")._parse(missing)
+            return mixed
         cells = self.text()
         if words := {word for word in missing if not is_number(word)}:
             cells = ["" if cell.lower() in words else cell for cell in cells]

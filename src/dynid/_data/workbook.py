@@ -8,6 +8,8 @@ from datetime import timedelta
 from functools import cache
 from typing import Any, BinaryIO
 
+import numpy as np
+
 from dynid._data import limits
 from dynid._data.body import Body, no_table
 from dynid._data.cells import fold
@@ -101,14 +103,13 @@ class _Sheet:
         lines = enumerate(self.values[layout.start - self.top :], layout.start)
         records = ((line, line + 1, list(map(_text, row))) for line, row in lines)
         body = Body(records, layout, lambda line: f"row {line + 1} of {self.source}", pads=True)
-        table = body.table(self.source, ".", ",")
+        table = body.table(self.source, decimal or ".", "" if decimal else ",")
 
         def values(index: int) -> Column:
-            # Only numbers that were typed as text can have another mark than the point.
-            own = [self.values[line - self.top][index] for line in body.lines]
-            typed = all(isinstance(value, str) for value in own)
-            column = table.values(index)
-            return replace(column, decimal=decimal, doubtful="") if decimal and typed else column
+            # Numbers stay numbers, since only those that were typed as text have a decimal mark.
+            own = (self.values[line - self.top][index] for line in body.lines)
+            cells = np.array([value if type(value) in (int, float) else _text(value) for value in own], object)
+            return replace(table.values(index), values=cells)
 
         return replace(table, values=cache(values))
 
