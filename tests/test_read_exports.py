@@ -83,6 +83,8 @@ EXPORTS = {
     "padded with nul": ("t,a,b\n" + PLAIN + "\0" * 300, "a b"),
     "a clock for each channel": ("Time,a,Time,b\n" + rows("{t},{u},{t},{y}"), "a b"),
     "tags": ("Timestamp,Tag,Value,Quality\n" + rows("{t},a,{u},192\n{t},c,off,192\n{t},b,{y},192"), "a b"),
+    "tags with a status in words": ("Tag,Time,Value,Status\n" + rows("a,{t},{u},Good\nb,{t},{y},Good"), "a b"),
+    "tags beside an empty result": ("result,time,_value,_field\n" + rows(",{t},{u},a\n,{t},{y},b"), "a b"),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

@@ -49,7 +49,7 @@ def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, want
     """The layout, or None if no sample is among these rows. `wanted` names the columns in use."""
     wanted = {fold(name) for name in wanted}
     rows = [row for row in rows if row.width]
-    named = _most_named(rows, wanted)
+    named = _most_named(rows, shape, wanted)
     first = _first_sample(rows, shape, 0 if named is None else named + 1)
     if first is None and named is not None:
         first = _first_sample(rows, shape, 0)
@@ -100,9 +100,14 @@ def _hits(row: Row, wanted: Collection[str]) -> int:
     return len({name for cell in cells for name in spellings(cell) if name in wanted and not is_number(name)})
 
 
-def _most_named(rows: Sequence[Row], wanted: Collection[str]) -> int | None:
-    """The first row with as many of the wanted names as any has."""
-    hits = [_hits(row, wanted) if len(row.texts) >= len(row.values) else 0 for row in rows] if wanted else []
+def _most_named(rows: Sequence[Row], shape: Shape, wanted: Collection[str]) -> int | None:
+    """The first row with as many of the wanted names as any has. In a sample, such a name is a tag."""
+
+    def may_name(row: Row) -> bool:
+        numbered = any(row[column] in wanted for column in row.values)
+        return len(row.texts) >= len(row.values) and (numbered or not shape.fits(row))
+
+    hits = [_hits(row, wanted) if may_name(row) else 0 for row in rows] if wanted else []
     return hits.index(max(hits)) if any(hits) else None
 
 

@@ -105,9 +105,9 @@ def _from_tags(table: Table, lacking: list[str], time: str | None, conventions: 
     if (clock := named.get(time or "")) is None and (clock := roles.plain_time(table, [index])) is None:
         raise InputError(f"'{next(iter(tags))}' is a tag in {table.source}, which has no time. {roles.ASK_FOR_TIME}")
     others = [at for at in range(len(table.names)) if at not in (index, clock, roles.date_beside(table, clock))]
-    values = [at for at in others if _VALUE.fullmatch(fold(table.names[at]))] or [
-        at for at in others if (first := table.column(at).first()) and not is_text(first)
-    ]
+    titled = [at for at in others if _VALUE.fullmatch(fold(table.names[at]))]
+    numeric = [at for at in others if (first := table.column(at).first()) and not is_text(first)]
+    values = [at for at in titled if at in numeric] or titled or numeric
     if len(values) != 1:
         raise InputError(
             f"'{next(iter(tags))}' is no column of {table.source}, but a label in '{table.names[index]}'. If that "
