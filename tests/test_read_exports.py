@@ -85,6 +85,11 @@ EXPORTS = {
     "tags": ("Timestamp,Tag,Value,Quality\n" + rows("{t},a,{u},192\n{t},c,off,192\n{t},b,{y},192"), "a b"),
     "tags with a status in words": ("Tag,Time,Value,Status\n" + rows("a,{t},{u},Good\nb,{t},{y},Good"), "a b"),
     "tags beside an empty result": ("result,time,_value,_field\n" + rows(",{t},{u},a\n,{t},{y},b"), "a b"),
+    "merged cells": ("Time,Tank,\n,a,b\n,V,m\n" + PLAIN, "a b"),
+    "merged cells over equal names": (
+        "Time,Tank 1,,Tank 2,\n,in,out,in,out\n" + rows("{t},{u},0,0,{y}"),
+        ("Tank 1 in", "Tank 2 out"),
+    ),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

@@ -1,8 +1,10 @@
 """Finding the header, the units and the first sample among the rows at the top of a file or a sheet."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from dynid._data.cells import fold, is_missing, is_number, unescape_formula
 from dynid._data.names import is_time_name, spellings
@@ -48,7 +50,7 @@ class Layout:
 def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Layout | None:
     """The layout, or None if no sample is among these rows. `wanted` names the columns in use."""
     wanted = {fold(name) for name in wanted}
-    rows = [row for row in rows if row.width]
+    rows = _with_groups_joined([row for row in rows if row.width], shape, wanted)
     named = _most_named(rows, shape, wanted)
     first = _first_sample(rows, shape, 0 if named is None else named + 1)
     if first is None and named is not None:
@@ -98,6 +100,27 @@ def _is_rule(row: Row) -> bool:
 def _hits(row: Row, wanted: Collection[str]) -> int:
     cells = (_KEYED_NAME.sub(r"\1", row[column]) for column in row.texts)
     return len({name for cell in cells for name in spellings(cell) if name in wanted and not is_number(name)})
+
+
+def _with_groups_joined(rows: list[Row], shape: Shape, wanted: Collection[str]) -> list[Row]:
+    """The rows, with a header of merged cells made one: groups above, and names below where they are divided."""
+    for index, (upper, lower) in enumerate(pairwise(rows)):
+        if _names_all(upper, shape):
+            break
+        grouped = any(upper[at - 1] and not upper[at] and {at - 1, at} <= lower.texts for at in shape.numeric if at)
+        if not grouped or upper.end != lower.line or len(upper.texts) < 2 or not shape.wordy(upper):
+            continue
+        groups = list(accumulate((upper[at] for at in range(max(upper.width, lower.width))), lambda a, b: b or a))
+        counts = Counter(lower.cells)
+        cells = [
+            upper[at] if not lower[at] else f"{group} {lower[at]}".strip() if counts[lower[at]] > 1 else lower[at]
+            for at, group in enumerate(groups)
+        ]
+        joined = Row(lower.line, lower.end, cells)
+        complete = shape.wordy(lower) and not _like_units(lower, shape) and _names_all(joined, shape)
+        if complete and _hits(joined, wanted) >= max(_hits(upper, wanted), _hits(lower, wanted)):
+            return rows if _names_all(lower, shape) else [*rows[:index], joined, *rows[index + 2 :]]
+    return rows
 
 
 def _most_named(rows: Sequence[Row], shape: Shape, wanted: Collection[str]) -> int | None:
