@@ -230,3 +230,11 @@ def test_no_clean_record_seems_to_have_a_sentinel(shared):
         if path.parent.name != "messy" and path.stat().st_size < 2_000_000:
             found = [signal["sentinel"] for signal in describe(path)["signals"].values()]
             assert not any(sentinel and sentinel["evident"] for sentinel in found), path
+
+
+def test_statistics_below_the_header_are_no_samples(file):
+    assert_array_equal(read(file("n,y\nMin,6.25\nMax,108.25\n" + rows("{k},{y}")), outputs="y", dt=1)["y"], Y)
+
+
+def test_a_sentence_is_no_header_for_numbered_columns(file):
+    assert_array_equal(read(file("table of twelve rows\n" + rows("{t} {u} {y}")), outputs=3, time=1)["3"], Y)

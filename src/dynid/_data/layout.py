@@ -8,7 +8,7 @@ from itertools import accumulate, pairwise
 
 from dynid._data.cells import fold, is_missing, is_number, unescape_formula
 from dynid._data.names import is_time_name, spellings
-from dynid._data.rows import Row, Shape
+from dynid._data.rows import Row, Shape, is_summary
 from dynid._data.units import bare, is_unit
 
 _RULE = re.compile(r"[-=_+*~:| ]*")
@@ -189,6 +189,8 @@ def _header(above: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Row 
         return None
     # Where columns are asked for by number, one of several lines like "Operator,Ann" is no header.
     by_number = wanted and all(name.isdigit() for name in wanted) and not set(wanted) & set(above[best].cells)
+    if by_number and above[best].width > shape.cells:
+        return None
     if by_number and len(above) > 1 and not any(map(is_time_name, above[best].cells)):
         others = [row for row in above if row is not above[best] and row.width == above[best].width]
         if any(not _like_units(row, shape) for row in others):
@@ -213,7 +215,7 @@ def _is_sample(rows: Sequence[Row], index: int, shape: Shape, header: Row | None
         return False
     if _is_rule(row) and header is not None and rows[index - 1] is header:
         return False
-    if _is_keyed(row, shape) or _UNITS_KEY.fullmatch(row[0]) or _like_units(row, shape):
+    if _is_keyed(row, shape) or _UNITS_KEY.fullmatch(row[0]) or _like_units(row, shape) or is_summary(row[shape.lead]):
         return False
     if not row.texts & shape.numeric:
         return header is not None or (shape.spans(row) and not row.texts - shape.textual)

@@ -25,6 +25,10 @@ def is_value(cell: str) -> bool:
     return is_number(cell) or any(stamp_parts(cell))
 
 
+def is_summary(cell: str) -> bool:
+    return _SUMMARY.fullmatch(cell) is not None
+
+
 def is_text(cell: str) -> bool:
     return bool(cell) and not is_value(cell) and not is_missing(cell)
 
@@ -106,7 +110,7 @@ class Shape:
     def failed_sample(self, row: Row) -> bool:
         """Whether a row with text in place of values is a sample all the same, such as ERR,5 or ERR,ERR."""
         words = {row[column] for column in row.texts & self.numeric}
-        if not self.spans(row) or any(_KEY.fullmatch(word) or _SUMMARY.fullmatch(word) for word in words):
+        if not self.spans(row) or any(_KEY.fullmatch(word) or is_summary(word) for word in words):
             return False
         if len(self.numeric) == 1:
             return not any(" " in word for word in words)
@@ -147,4 +151,4 @@ class Shape:
         if (column := min(row.texts, default=None)) is None or column > self.lead:
             return False
         key = _KEY.fullmatch(row[column]) and (row[column][-1] in ":=" or not self.numeric <= row.values)
-        return bool(key or _SUMMARY.fullmatch(row[column])) and sum(own[column] == row[column] for own in rows) == 1
+        return bool(key or is_summary(row[column])) and sum(own[column] == row[column] for own in rows) == 1
