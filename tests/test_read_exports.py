@@ -238,3 +238,8 @@ def test_statistics_below_the_header_are_no_samples(file):
 
 def test_a_sentence_is_no_header_for_numbered_columns(file):
     assert_array_equal(read(file("table of twelve rows\n" + rows("{t} {u} {y}")), outputs=3, time=1)["3"], Y)
+
+
+def test_the_clock_of_an_unused_signal_adds_no_rows(file):
+    data = read(file("Time,a,Time,b\n" + rows("{t},{u},{k},{y}")), outputs="b")
+    assert_array_equal([data.time, data["b"]], [np.arange(12), Y])

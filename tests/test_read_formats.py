@@ -227,3 +227,12 @@ def test_a_number_typed_as_text_does_not_rescale_the_others(file):
     rows = [["t", "y"], [0, "1,5"], [1, 1.375], [2, 2.125]]
     for source in (file(workbook({"Data": rows})), pd.DataFrame(rows[1:], columns=rows[0])):
         assert_array_equal(read(source, outputs="y")["y"], [1.5, 1.375, 2.125])
+
+
+@pytest.mark.parametrize("clock", ["t", "Ts"])
+def test_a_structure_keeps_its_own_clock(file, clock):
+    runs = {
+        name: {clock: step * np.arange(5) if clock == "t" else step, "y": SIGNALS["u"]}
+        for name, step in [("a", 0.5), ("b", 2.0)]
+    }
+    assert_array_equal(read(file(matlab(runs)), outputs="b.y").time, [0, 2, 4, 6, 8])

@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from dynid._data.cells import fold
 from dynid._data.column import Column
 from dynid._data.limits import check_bytes, check_table
-from dynid._data.names import spellings
-from dynid._data.stated import stated_step
+from dynid._data.names import is_time_name, spellings
+from dynid._data.stated import Stated, stated_step
 from dynid._data.table import Table
 from dynid._errors import InputError
 
@@ -114,10 +114,27 @@ def _columns(name: str, array: NDArray[Any], lengths: Collection[int], source: s
     return [Column(f"{stem}{count}", values) for count, values in enumerate(array.T, 1)]
 
 
+def _own_structure(variables: dict[str, Any], wanted: set[str]) -> dict[str, Any]:
+    """Only the structure that has all the wanted signals, if it has a time or a step of its own."""
+    owners = {name.rpartition(".")[0] for name in variables if wanted & spellings(name)}
+    if len(owners) != 1 or not (owner := owners.pop()):
+        return variables
+    own = {name: value for name, value in variables.items() if name.startswith(f"{owner}.")}
+    complete = wanted <= {spelling for name in own for spelling in spellings(name)}
+    timed = any(is_time_name(name) and np.size(value) > 1 for name, value in own.items())
+    return own if complete and (timed or _step(own)) else variables
+
+
+def _step(variables: dict[str, Any]) -> Stated | None:
+    scalars = {name: np.squeeze(value) for name, value in variables.items() if np.size(value) == 1}
+    return stated_step(f"{name.rpartition('.')[2]} = {value}" for name, value in scalars.items())
+
+
 def _table(variables: dict[str, Any], skipped: list[str], source: str, wanted: Collection[str]) -> Table:
     """The signals that are as long as the wanted ones, or else those that hold the most values."""
-    arrays = {name: np.squeeze(np.asarray(value)) for name, value in variables.items()}
-    scalars = {name: array for name, array in arrays.items() if not array.ndim and not array.dtype.names}
+    wanted = {fold(name) for name in wanted}
+    arrays = {name: np.squeeze(np.asarray(value)) for name, value in _own_structure(variables, wanted).items()}
+    stated = _step(arrays)
     arrays = {name: array for name, array in arrays.items() if array.ndim and array.size}
     nameless = [array.ndim for array in arrays.values()] == [2] or list(arrays) == [""]
     lengths = {len(array) for array in arrays.values() if array.ndim == 1}
@@ -126,7 +143,6 @@ def _table(variables: dict[str, Any], skipped: list[str], source: str, wanted: C
         for column in _columns("" if nameless else name, array, lengths, source):
             by_length.setdefault(len(column.values), []).append(column)
     objects = f"{', '.join(map(repr, skipped))} in {source}: objects such as tables are not read. Save plain arrays."
-    wanted = {fold(name) for name in wanted}
     if any(wanted & spellings(name) for name in skipped) or (skipped and not by_length):
         raise InputError(f"Cannot use {objects}")
     if not by_length:
@@ -147,6 +163,5 @@ def _table(variables: dict[str, Any], skipped: list[str], source: str, wanted: C
         [f"Left out of {source}, for their other lengths: {', '.join(others[:20])}."] if others and not wanted else []
     )
     notes += [f"Skipped {objects}"] if skipped else []
-    stated = stated_step(f"{name.rpartition('.')[2]} = {value}" for name, value in scalars.items())
     numbered = all(column.name.isdigit() for column in by_length[rows])
     return Table.of(source, by_length[rows], has_header=not numbered, notes=tuple(notes), stated=stated)

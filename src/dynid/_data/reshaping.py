@@ -40,8 +40,12 @@ def on_one_clock(table: Table, wanted: Collection[str], time: str | None, conven
     """The table itself, unless it has a time column before each signal, or one row for each value of each signal."""
     if time is None or table.names.count(time) != 1:
         leads = _own_times(table)
-        if joined := leads and _from_pairs(table, leads, conventions):
-            return joined
+        groups = [range(lead, min(lead + leads[1], len(table.names))) for lead in leads]
+        if groups and (joined := _from_pairs(table, groups, conventions)):
+            # The times of signals that are not in use would only add empty rows.
+            folded = set(map(fold, wanted))
+            used = [group for group in groups if any(folded & spellings(table.names[at]) for at in group)]
+            return (0 < len(used) < len(groups) and _from_pairs(table, used, conventions)) or joined
     lacking = [name for name in wanted if not any(fold(name) in spellings(own) for own in table.names)]
     return (lacking and _from_tags(table, lacking, time, conventions)) or table
 
@@ -62,17 +66,17 @@ def _own_times(table: Table) -> list[int]:
     return leads if repeats and len({seconds_in(table.unit(index)) for index in leads}) == 1 else []
 
 
-def _from_pairs(table: Table, leads: list[int], conventions: Conventions) -> Table | None:
+def _from_pairs(table: Table, groups: list[range], conventions: Conventions) -> Table | None:
+    """Each of the `groups` of columns is a time and its signals."""
     clocks, series, start = [], [], 0
-    for lead in leads:
+    for lead, *own in groups:
         column = table.column(lead)
         timed = np.flatnonzero([not is_missing(cell) for cell in column.text()])
-        own = range(lead + 1, min(lead + leads[1], len(table.names)))
         clocks.append(column.take(timed))
         series.append(_Series(start + np.arange(len(timed)), [table.column(index).take(timed) for index in own]))
         start += len(timed)
-    owner = np.repeat(np.arange(len(leads)), [len(one.rows) for one in series])
-    names = dict.fromkeys(table.names[lead] for lead in leads)
+    owner = np.repeat(np.arange(len(groups)), [len(one.rows) for one in series])
+    names = dict.fromkeys(table.names[group[0]] for group in groups)
     alike = len({clock.values.dtype.kind for clock in clocks}) == 1
     stacked = replace(
         clocks[0],
