@@ -236,3 +236,11 @@ def test_a_structure_keeps_its_own_clock(file, clock):
         for name, step in [("a", 0.5), ("b", 2.0)]
     }
     assert_array_equal(read(file(matlab(runs)), outputs="b.y").time, [0, 2, 4, 6, 8])
+
+
+def test_an_index_of_dates_as_objects_is_the_time():
+    assert read(pd.DataFrame({"y": [1.0, 2.0]}, [date(2024, 1, 1), date(2024, 1, 2)]), outputs="y").dt == 86400
+
+
+def test_an_unused_column_of_a_frame_may_be_nested():
+    assert read(pl.DataFrame(SIGNALS).with_columns(both=pl.struct("u", "y")), outputs="y").dt == 0.5

@@ -3,6 +3,9 @@
 from dataclasses import replace
 from typing import Any, BinaryIO
 
+import numpy as np
+
+from dynid._data.clock import holds_stamps
 from dynid._data.column import Column
 from dynid._data.limits import check_bytes, check_table
 from dynid._data.table import Table
@@ -42,8 +45,8 @@ def frame_table(frame: Any, source: str = "the frame") -> Table:
     index: Any = frame.index if hasattr(frame, "iloc") else None
     for level in range(0 if index is None else index.nlevels):
         values = index.get_level_values(level)
-        column = time_index(values.to_series()) or (values.name and Column.of(str(values.name), values))
-        if column and column.name not in taken:
+        column = time_index(values.to_series()) or Column.of(str(values.name or "t"), values)
+        if (values.name or holds_stamps(column)) and column.name not in taken:
             columns.append(column)
     if not columns or not len(columns[0].values):
         raise InputError(f"There are no rows or no columns in {source}. Give a column for each signal.")
@@ -63,6 +66,8 @@ def read_parquet(stream: BinaryIO, source: str) -> Table:
 
 
 def _column(series: Any) -> Column:
+    if hasattr(series.dtype, "is_nested") and series.dtype.is_nested():
+        return Column(series.name, np.fromiter(series.to_list(), object, len(series)))
     if isinstance(series.name, tuple) and len(series.name) == 2 and is_unit(bare(str(series.name[1]))):
         # What pandas makes of a header and a units row.
         return replace(Column.of(str(series.name[0]), series), unit=bare(str(series.name[1])))
