@@ -243,3 +243,8 @@ def test_a_sentence_is_no_header_for_numbered_columns(file):
 def test_the_clock_of_an_unused_signal_adds_no_rows(file):
     data = read(file("Time,a,Time,b\n" + rows("{t},{u},{k},{y}")), outputs="b")
     assert_array_equal([data.time, data["b"]], [np.arange(12), Y])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "shift_jis"])
+def test_encodings_without_a_mark(file, encoding):
+    assert_array_equal(read(file(("測定データ、\nt,u,y\n" + PLAIN).encode(encoding)), outputs="y")["y"], Y)
