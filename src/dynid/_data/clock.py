@@ -19,7 +19,7 @@ DATE_NAME = re.compile(r"(?<![a-z])date|datum|fecha|дата|日期|日付", re.
 SERIAL_DAYS = (25_569, 62_094)
 _RECENT_DAYS = (36_526, 51_136)
 _SPREADSHEET_EPOCH = np.datetime64("1899-12-30", "us")
-_PACKED_DATE = re.compile(r"((?:19|20)\d\d)(\d\d)(\d\d)(\d{4}|\d{6})?")
+PACKED_DATE = re.compile(r"((?:19|20)\d\d)(0\d|1[0-2])([0-3]\d)((?:\d\d){0,3})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,12 +101,19 @@ def _stamps(column: Column, time_format: str | None, refuse: Refusal) -> Stamps 
     if first and not is_number(first):
         row = column.text().index(first)
         raise refuse(row, "which is no number and no familiar time stamp. Give --time-format (time_format=).")
-    if _PACKED_DATE.fullmatch(first):
+    # With the hour alone it has the ten digits of Unix seconds, so it must pass a midnight to show what it is.
+    if PACKED_DATE.fullmatch(first) and (len(first) != 10 or _passes_midnight(column)):
         # As a number, 20240131 would be 70 days before 20240201.
         with suppress(InputError):
-            cells = [_PACKED_DATE.sub(r"\1-\2-\3 \4", cell).strip() for cell in column.text()]
+            form = r"\1-\2-\3 \4" + ":00" * (len(first) == 10)
+            cells = [PACKED_DATE.sub(form, cell).strip() for cell in column.text()]
             return replace(parse_stamps(cells, None, "", refuse), notes=(f"Read {first} as a date.",))
     return None
+
+
+def _passes_midnight(column: Column) -> bool:
+    days, hours = np.divmod(column.floats(), 100)
+    return bool(hours.max() <= 24 and 0 < 2 * len(np.unique(days)) - 2 < len(days))
 
 
 def _spreadsheet_dates(column: Column, days: Floats, time_format: str | None) -> Stamps | None:

@@ -9,7 +9,7 @@ from dynid._data.units import is_temperature, split_unit
 TIME_WORD = r"time|zeit|uhrzeit|temps|heure|tiempo|hora|tempo|tijd|tid|czas|aika|время|时间|時間|時刻|시간"
 _TIME = re.compile(
     rf"(?:(?:elapsed|relative|rel\.?|local|utc|date)[ _/]?)?(?:{TIME_WORD})(?:[ _]?stamp)?(?:[ _](?:utc|local))?"
-    r"|zeitstempel|horodatage"
+    r"|zeitstempel|horodatage|t_?stamp"
 )
 # "Voltage U_1 / V" is a description, a symbol and a unit.
 _DESCRIBED = re.compile(r"(.+) ([^\W\d](?:_\w+|\d+)?)")

@@ -14,7 +14,9 @@ DAY = 86400
 Refusal = Callable[[int, str], InputError]
 """Makes the error for a row, given its cause and remedy."""
 
-_MONTH_NAMES = "jan ene|feb|mar mär mrz|apr abr|may mai|jun|jul|aug ago|sep|oct okt|nov|dec dez dic"
+_MONTH_NAMES = (
+    "jan ene|feb fév|mar mär mrz|apr abr avr|may mai|jun juin|jul juil|aug ago août|sep|oct okt|nov|dec dez dic déc"
+)
 _MONTHS = {name: month for month, names in enumerate(_MONTH_NAMES.split("|"), 1) for name in names.split()}
 # Only distances matter, so it does no harm that some of these also name another zone.
 _ZONES = {"z": 0, "utc": 0, "gmt": 0, "wet": 0, "west": 1, "bst": 1, "cet": 1, "cest": 2, "mez": 1, "mesz": 2}
@@ -27,16 +29,24 @@ _DATE = (
 )
 # Without a date before them, 18.00.00 and 180000 are not taken for times of day.
 _CLOCK = (
-    r"(?P<hour>\d{1,7}?)(?P<mark>(?(date)[:.-]?|:))(?P<minute>\d\d)(?:(?P=mark)(?P<second>\d\d))?"
+    r"(?P<hour>\d{1,7}?)(?P<mark>(?(date)[:.h-]?|[:h]))(?P<minute>\d\d|(?<=:)\d(?=:))"
+    r"(?:(?P=mark)(?P<second>\d\d|(?<=:)\d))?"
     r"(?:(?:[.,]|:(?=\d{3}))(?P<fraction>\d{1,12}))?(?: ?(?P<half>[ap])\.?m\.?)?"
-    rf"(?: ?(?P<zone>{'|'.join(_ZONES)}))?(?: ?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?)?"
+    rf"(?: ?(?P<zone>{'|'.join(_ZONES)}))?"
+    r"(?: ?(?P<sign>[+-])(?P<hours>\d\d?)(?::?(?P<minutes>\d\d))?(?: [a-z]{3,5}|\[[\w/]+\])?)?"
 )
 _STAMP = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:(?P<date>{_DATE})|(?P<days>\d{{1,6}}) days?)?"
-    rf"(?:(?:^|[T_]|,? +)(?P<clock>{_CLOCK}))?",
+    rf"(?:(?:^|[T_]|,? +| - |(?(date)-|_))(?P<clock>{_CLOCK}))?",
     re.IGNORECASE | re.ASCII,
 )
-_LONGEST = 56
+# Other orders of the same parts: Mar 14 10:00:00 2024, the time before the date, and a stamp in brackets.
+_REORDERED = (
+    (re.compile(r"((?:[A-Za-z]{3} +){1,2}\d\d?) (\d\d:\S+(?: \S+)?) (\d{4})"), r"\1 \3 \2"),
+    (re.compile(rf"(\d\d?:[\d:.]+(?: ?[ap]m)?),? +({_DATE})", re.IGNORECASE), r"\2 \1"),
+    (re.compile(r"\[(.*:.*)\]"), r"\1"),
+)
+_LONGEST = 64
 _BLOCK = 100_000
 # The places of the year, the month and the day.
 _ORDERS = {"day-first": (2, 1, 0), "month-first": (2, 0, 1), "year-first": (0, 1, 2)}
@@ -60,15 +70,16 @@ class Stamps:
 
 def stamp_parts(cell: str) -> tuple[bool, bool]:
     """Whether the cell has a date, and whether it has a time of day."""
-    match = _match(cell.strip())
+    match = _match(_in_usual_order([cell.strip()])[0])
     return (bool(match["date"]), bool(match["clock"])) if match else (False, False)
 
 
 def parse_stamps(cells: list[str], order: str | None, unit: str, refuse: Refusal) -> Stamps:
     """`order` settles dates that could be read in several ways, and a `unit` such as mm:ss settles 10:30."""
+    cells = _in_usual_order(cells)
     dated = stamp_parts(cells[0])[0]
     first = _match(cells[0])
-    short = bool(first and not dated and first["clock"] and not first["second"])
+    short = bool(first and not dated and first["clock"] and not first["second"] and first["mark"] == ":")
     minutes_first = bool(first and short and (first["fraction"] or unit.lower().startswith("mm:ss")))
     if first and short and not (minutes_first or first["half"] or unit.lower().startswith("hh:mm")):
         raise refuse(
@@ -102,6 +113,9 @@ def parse_stamps(cells: list[str], order: str | None, unit: str, refuse: Refusal
 
 def parse_pattern(cells: list[str], pattern: str, refuse: Refusal) -> Stamps | None:
     """Stamps in a `strptime` pattern. None if not even the first has that form."""
+    # A column of numbers has lost its leading zeros, and 11000 is 01:10:00.
+    if re.fullmatch("(?:%[ymdHMS])+", pattern):
+        cells = [cell and cell.zfill(len(pattern)) for cell in cells]
     moments = []
     for row, cell in enumerate(cells):
         try:
@@ -114,6 +128,13 @@ def parse_pattern(cells: list[str], pattern: str, refuse: Refusal) -> Stamps | N
     if not re.search("%[djYyc]", pattern):
         return Stamps(seconds, period=DAY if re.search("%[HIX]", pattern) else 3600)
     return Stamps(seconds, None if moments[0].tzinfo else np.datetime64(moments[0], "us"))
+
+
+def _in_usual_order(cells: list[str]) -> list[str]:
+    for pattern, order in _REORDERED if ":" in cells[0] and len(cells[0]) < _LONGEST else ():
+        if pattern.fullmatch(cells[0]):
+            return [match.expand(order) if (match := pattern.fullmatch(cell)) else cell for cell in cells]
+    return cells
 
 
 def _match(cell: str) -> re.Match[str] | None:
@@ -162,13 +183,13 @@ def _time_of_day(match: re.Match[str], digits: Integers, minutes_first: bool) ->
 def _date_fields(match: re.Match[str], digits: Integers) -> tuple[Integers, list[str]]:
     """A date's three numbers as they are written, and the orders that its form allows."""
     date, start = match["date"], match.start("date")
-    parts = re.finditer(r"\d{4}(?=\d{4})|(?<=\d{4})\d\d|\d+|[a-zä]+", date.lower())
+    parts = re.finditer(r"\d{4}(?=\d{4})|(?<=\d{4})\d\d|\d+|[a-zäéû]+", date.lower())
     fields, words, lengths = np.ones((len(digits), 3), int), [], []
     for place, part in enumerate(parts):
         if part[0].isdigit():
             fields[:, place] = _whole_numbers(digits, start + part.start(), start + part.end())
         else:
-            fields[:, place] = _MONTHS[part[0][:3]]
+            fields[:, place] = _MONTHS.get(part[0][:4]) or _MONTHS[part[0][:3]]
             words.append(place)
         lengths.append(len(part[0]))
     if words:
