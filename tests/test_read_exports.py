@@ -90,6 +90,7 @@ EXPORTS = {
         "Time,Tank 1,,Tank 2,\n,in,out,in,out\n" + rows("{t},{u},0,0,{y}"),
         ("Tank 1 in", "Tank 2 out"),
     ),
+    "signs set apart": ("t,a,b\n" + rows("{t},{u:=+9.3f},{y:=+9.3f}"), "a b"),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

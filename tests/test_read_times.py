@@ -199,3 +199,19 @@ def test_doubtful_times_are_named(timed, stamps, options, message):
 def test_packed_dates_with_the_hour(timed):
     assert_array_equal(timed([2024013122, 2024013123, 2024020100]).time, [0, 3600, 7200])
     assert timed([2024013122, 2024013123, 2024013124, 2024013125]).dt == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "seconds"),
+    [
+        ("time", ["95950", "100000", "100010", "100020"], 10),
+        ("date,time", ["20240131,2340", "20240131,2350", "20240201,0000", "20240201,0010"], 600),
+        ("time", ["40", "50", "100", "110"], 10),
+        ("time,ms", ["10:00:00,0", "10:00:01,500", "10:00:03,0", "10:00:04,500"], 1.5),
+        ("time,ms", ["10:00:00,0", "10:00:00,400", "10:00:00,800", "10:00:01,200"], 0.4),
+        ("time,ms", ["10:00:00,12", "10:00:01,340", "10:00:02,15", "10:00:03,80"], 1),
+    ],
+)
+def test_times_in_pieces(file, header, times, seconds):
+    data = read(file(f"{header},y\n" + "".join(f"{time},{k}\n" for k, time in enumerate(times))), outputs="y")
+    assert_allclose(np.diff(data.time), [10, 50, 10] if times[0] == "40" else seconds)

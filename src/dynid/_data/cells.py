@@ -18,7 +18,7 @@ _WORDS = {"true": 1.0, "false": 0.0} | {
 _PLAIN = str.maketrans("−–－．\xa0\u202f\u2009’", "---.   '")
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        rf"(?:[+-] *)?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{other} ']\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
         r"(?:[eE][+-]?\d+|[dD][+-]\d+)?"
     )
     for mark, other in (".,", ",.")

@@ -15,6 +15,7 @@ from dynid._data.conventions import Conventions
 from dynid._data.limits import check_table
 from dynid._data.names import TIME_WORD, is_time_name, spellings
 from dynid._data.ordering import chronological
+from dynid._data.pieces import with_whole_stamps
 from dynid._data.rows import is_text
 from dynid._data.stamps import stamp_parts
 from dynid._data.table import Table
@@ -38,6 +39,7 @@ class _Series(NamedTuple):
 
 def on_one_clock(table: Table, wanted: Collection[str], time: str | None, conventions: Conventions) -> Table:
     """The table itself, unless it has a time column before each signal, or one row for each value of each signal."""
+    table = with_whole_stamps(table, wanted)
     if time is None or table.names.count(time) != 1:
         leads = _own_times(table)
         groups = [range(lead, min(lead + leads[1], len(table.names))) for lead in leads]
