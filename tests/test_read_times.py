@@ -215,3 +215,10 @@ def test_packed_dates_with_the_hour(timed):
 def test_times_in_pieces(file, header, times, seconds):
     data = read(file(f"{header},y\n" + "".join(f"{time},{k}\n" for k, time in enumerate(times))), outputs="y")
     assert_allclose(np.diff(data.time), [10, 50, 10] if times[0] == "40" else seconds)
+
+
+def test_unfamiliar_stamps_are_not_passed_over(timed):
+    stamps = [f"day 3 at 10:0{minute}" for minute in range(4)]
+    with pytest.raises(InputError, match="'logged' .* seems to hold time stamps.*--time-format"):
+        timed(stamps, name="logged")
+    assert timed(stamps, name="logged", time="logged", time_format="day %d at %H:%M").dt == 60

@@ -20,6 +20,7 @@ from dynid._types import Floats
 
 ASK_FOR_TIME = "Name the time column with --time (time=), or give the step with --dt (dt=)."
 _DOTTED_CLOCK = re.compile(r"\d\d?\.\d\d\.\d\d(?:[.,]\d+)?")
+_ANY_CLOCK = re.compile(r"\d:\d\d")
 _GLANCE = 1000
 
 
@@ -134,6 +135,16 @@ def possible_time(table: Table, used: Collection[int], labels: Column | None) ->
         values = numbers_in(table, index)
         if values is not None and all((np.diff(values[rows]) > 0).all() for rows in runs):
             return index
+    return None
+
+
+def unfamiliar_stamps(table: Table, used: Collection[int]) -> int | None:
+    """An unused column of text in which each row has another time of day, in a form that is not known."""
+    for index in sorted(set(range(len(table.names))).difference(used)) if table.rows > 2 else ():
+        if _ANY_CLOCK.search(_first(table, index)):
+            cells = table.column(index).take(np.arange(min(table.rows, _GLANCE))).text()
+            if all(map(_ANY_CLOCK.search, cells)) and 2 * len(set(cells)) > len(cells):
+                return index
     return None
 
 

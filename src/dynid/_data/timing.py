@@ -57,6 +57,11 @@ def find_timing(table: Table, request: Request, found: dict[str, int], labels: C
         raise InputError(
             f"Column '{table.names[rising]}' of {table.source} only increases, so it may be the time. {remedy}"
         )
+    if not request.remembered and (index := roles.unfamiliar_stamps(table, used)) is not None:
+        raise InputError(
+            f"Column '{table.names[index]}' of {table.source} seems to hold time stamps, in an unfamiliar form. "
+            "Give --time and --time-format (time=, time_format=), or the step with --dt (dt=)."
+        )
     if request.dt is not None and request.time is not None:
         note = f"There is no column '{request.time}', so the step is the model's, {request.dt:g}."
         return Timing(step=request.dt, notes=(note,))
