@@ -113,6 +113,8 @@ def test_each_export_reads_as_the_clean_file(file, form, either_parser):
         "t [ms],a (%),b / °C\n" + PLAIN,
         "t,a,b\n[ms],[%],[°C]\n" + PLAIN,
         "# t,a,b\n# ms,%,°C\n" + PLAIN,
+        '[ms],"a, % (serial: 1)","b, °C (serial: 1)"\n' + PLAIN,
+        "in ms,a [%],b in °C\n" + PLAIN,
         "t_ms,a [%],b in °C\n" + PLAIN,
     ],
 )

@@ -69,7 +69,12 @@ def split_unit(name: str) -> tuple[str, str]:
     if len(name) > _LONGEST_NAME:
         return name, ""
     if (match := _BRACKETED.fullmatch(name)) and not (unit := (match[2] or match[3] or "").strip()).isdigit():
+        # "Temp, °C (serial: 12)" has a remark after its unit.
+        if ": " in unit and (inner := split_unit(match[1]))[1]:
+            return inner
         return match[1].rstrip("_"), bare(unit)
+    if seconds_in(alone := bare(name.removeprefix("in "))) and alone != name:
+        return name, alone
     if (match := _SEPARATED.fullmatch(name)) and (is_unit(match[2]) or " / " in name):
         return match[1], bare(match[2])
     # After an underscore there is more often a subscript than a unit, as in u_m or T_min.
