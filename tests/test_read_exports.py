@@ -251,3 +251,7 @@ def test_the_clock_of_an_unused_signal_adds_no_rows(file):
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "shift_jis"])
 def test_encodings_without_a_mark(file, encoding):
     assert_array_equal(read(file(("測定データ、\nt,u,y\n" + PLAIN).encode(encoding)), outputs="y")["y"], Y)
+
+
+def test_a_peak_that_ends_on_999_is_no_sentinel(file):
+    read(file("y\n" + "".join(f"{y}\n" for y in [*range(400, 700, 10), 999, 655])), outputs="y").check_sentinels()

@@ -76,7 +76,9 @@ def _judged(value: float, values: Floats) -> Sentinel | None:
     round_negative = value < 0 and value % 100 == 0
     impossible = value < 0 <= others.min() and rows > 1
     if customary:
-        evident = gap > (0.5 if varied else 10) * spread or (impossible and varied and gap > 0.05 * spread)
+        # One row of 999 may be the top of a peak.
+        near = 0.5 if rows > 1 else 2
+        evident = gap > (near if varied else 10) * spread or (impossible and varied and gap > 0.05 * spread)
     elif round_negative:
         evident = gap > (2 if varied and rows > 1 else 10) * spread or (impossible and varied and gap > 0.05 * spread)
     else:
