@@ -219,6 +219,11 @@ def test_times_in_pieces(file, header, times, seconds):
 
 def test_unfamiliar_stamps_are_not_passed_over(timed):
     stamps = [f"day 3 at 10:0{minute}" for minute in range(4)]
-    with pytest.raises(InputError, match="'logged' .* seems to hold time stamps.*--time-format"):
+    with pytest.raises(InputError, match=r"'logged' .* seems to hold time stamps.*--time-format"):
         timed(stamps, name="logged")
     assert timed(stamps, name="logged", time="logged", time_format="day %d at %H:%M").dt == 60
+
+
+@pytest.mark.parametrize("times", [[0, 1000, 2000, 3000, 4000, 5000, 10000], [0, 10, 20, 30, 40, 50, 100, 5000, 10000]])
+def test_round_elapsed_times_are_no_times_of_day(timed, times):
+    assert_array_equal(timed(times).time, times)

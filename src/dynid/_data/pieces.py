@@ -40,13 +40,16 @@ def _from_digits(table: Table, index: int) -> Table:
         return table
     date = table.column(index - 1).first() if index else ""
     packed = len(date) == 8 and PACKED_DATE.fullmatch(date) and DATE_NAME.search(table.names[index - 1])
-    short = digits.max() <= 2400
-    if short and not (packed or stamp_parts(date) == (True, False)):
+    short, dated = digits.max() <= 2400, packed or stamp_parts(date) == (True, False)
+    if short and not dated:
         return table
     hours, rest = np.divmod(digits.astype(int) * (100 if short else 1), 10_000)
     minutes, seconds = np.divmod(rest, 100)
     steps = np.diff(3600 * hours + 60 * minutes + seconds) % DAY
     if hours.max() > 24 or minutes.max() >= 60 or not _jumps(steps) < _jumps(np.diff(digits)):
+        return table
+    # Elapsed times such as 0, 10, 50, 100, 5000, 10000 would pass all of that, but they begin small.
+    if np.mean(steps > 2 * np.median(steps)) > 0.1 or not (dated or len(table.labels(index).first()) > 4):
         return table
     columns = {index: [f"{h:02}:{m:02}:{s:02}" for h, m, s in zip(hours, minutes, seconds, strict=True)]}
     if packed:

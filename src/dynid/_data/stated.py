@@ -8,7 +8,8 @@ from dynid._data.cells import decimal_mark, number
 from dynid._data.units import measure
 
 _STEP = (
-    r"delta[ _]?[xt]|(?-i:dt|Ts)|x?[ _]?incr(?:ement)?|(?:t_?)?intervall?|sampl\w*[ _]?time|h(?:orizontal)?[ _]?resolution"
+    r"delta[ _]?[xt]|(?-i:dt|Ts)|x?[ _]?incr(?:ement)?|(?:t_?)?intervall?|sampl\w*[ _]?time"
+    r"|h(?:orizontal)?[ _]?resolution"
     r"|(?:sampl\w*|log\w*|scan|time|record\w*|storage|acquisition)[ _]?(?:interval|period|step|increment)"
     r"|abtast(?:zeit|intervall)"
 )
