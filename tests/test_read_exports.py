@@ -91,6 +91,7 @@ EXPORTS = {
         ("Tank 1 in", "Tank 2 out"),
     ),
     "signs set apart": ("t,a,b\n" + rows("{t},{u:=+9.3f},{y:=+9.3f}"), "a b"),
+    "tables side by side": ("Run 1,,Run 2,\nt,a,t,b\n" + rows("{t},{u},{t},{y}"), "a b"),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

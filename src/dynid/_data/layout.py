@@ -117,6 +117,9 @@ def _with_groups_joined(rows: list[Row], shape: Shape, wanted: Collection[str]) 
             for at, group in enumerate(groups)
         ]
         joined = Row(lower.line, lower.end, cells)
+        # With a time under each group, they are tables side by side.
+        if sum(map(is_time_name, lower.cells)) > 1:
+            break
         complete = shape.wordy(lower) and not _like_units(lower, shape) and _names_all(joined, shape)
         if complete and _hits(joined, wanted) >= max(_hits(upper, wanted), _hits(lower, wanted)):
             return rows if _names_all(lower, shape) else [*rows[:index], joined, *rows[index + 2 :]]
