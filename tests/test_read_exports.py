@@ -92,6 +92,10 @@ EXPORTS = {
     ),
     "signs set apart": ("t,a,b\n" + rows("{t},{u:=+9.3f},{y:=+9.3f}"), "a b"),
     "tables side by side": ("Run 1,,Run 2,\nt,a,t,b\n" + rows("{t},{u},{t},{y}"), "a b"),
+    "stamps beside elapsed time": (
+        "Timestamp,Elapsed time (s),a,b\n" + rows("2024-01-31 10:00:{t:02.0f},{t},{u},{y}"),
+        "a b",
+    ),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

@@ -85,6 +85,8 @@ def plain_time(table: Table, used: Collection[int]) -> int | None:
     found = [index for index in found if index not in [date_beside(table, other) for other in found]]
     if not found:
         found = [index for index in unused if _counts_time(table, index)][:1]
+    if len(found) == 2 and (elapsed := _seconds_beside_stamps(table, found)) is not None:
+        return elapsed
     if len(found) > 1 and not _same_clock(table, found):
         names = " and ".join(f"'{table.names[index]}'" for index in found[:10])
         raise InputError(f"Columns {names} of {table.source} could each be the time. {ASK_FOR_TIME}")
@@ -224,6 +226,17 @@ def _counts_time(table: Table, index: int) -> bool:
     if values is None or len(values) < 2 or not np.mean(np.diff(values) > 0) > 0.9:
         return False
     return bool(timed or (stated and abs((typical_step([values]) or 0) / stated - 1) < 0.01))
+
+
+def _seconds_beside_stamps(table: Table, pair: list[int]) -> int | None:
+    """The one of two time columns that counts the seconds which pass between the stamps of the other."""
+    with suppress(InputError):
+        clocks = {index: Clock.of(time_column(table, index)) for index in pair}
+        counting = [index for index, clock in clocks.items() if not clock.stamps and (np.diff(clock.times) > 0).all()]
+        first, second = clocks.values()
+        if len(counting) == 1 and (first.stamps or second.stamps) and np.ptp(first.times - second.times) <= 1:
+            return counting[0]
+    return None
 
 
 def _same_clock(table: Table, columns: list[int]) -> bool:
