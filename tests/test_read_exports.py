@@ -96,6 +96,10 @@ EXPORTS = {
         "Timestamp,Elapsed time (s),a,b\n" + rows("2024-01-31 10:00:{t:02.0f},{t},{u},{y}"),
         "a b",
     ),
+    "events on the first rows": (
+        "event,t,a,b\n" + "".join(f"{f'step {k}' * (k < 4)},{line}\n" for k, line in enumerate(PLAIN.split())),
+        "a b",
+    ),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

@@ -153,6 +153,8 @@ def _first_sample(rows: Sequence[Row], shape: Shape, after: int) -> int | None:
             break
         if len(fitting) > 2 * count and any(_names_all(row, shape) for row in rows[fitting[count - 1] : index]):
             return index
+    if any(is_time_name(row[at]) for row in rows[: fitting[0]] if _names_all(row, shape) for at in shape.numeric):
+        return fitting[0]
     # Settings for each channel, with their keys in a first column that the samples leave empty.
     plain = next((index for index in fitting if not _is_keyed(rows[index], shape)), fitting[0])
     keyed = rows[max(plain - _KEYED_ROWS, 0) : plain]

@@ -37,7 +37,7 @@ _CLOCK = (
 )
 _STAMP = re.compile(
     rf"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:(?P<date>{_DATE})|(?P<days>\d{{1,6}}) days?)?"
-    rf"(?:(?:^|[T_]|,? +| - |(?(date)-|_))(?P<clock>{_CLOCK}))?",
+    rf"(?:(?:^(?P<minus>-)?|[T_]|,? +| - |(?(date)-|_))(?P<clock>{_CLOCK}))?",
     re.IGNORECASE | re.ASCII,
 )
 # Other orders of the same parts: Mar 14 10:00:00 2024, the time before the date, and a stamp in brackets.
@@ -177,7 +177,8 @@ def _time_of_day(match: re.Match[str], digits: Integers, minutes_first: bool) ->
     if match["zone"] and not match["sign"]:
         zone += 60 * _ZONES[match["zone"].lower()]
     whole = DAY * days + 3600.0 * hour + 60 * (minute - zone) + second
-    return np.asarray(whole, float), fraction / 10.0 ** len(match["fraction"] or ""), valid
+    sign = -1.0 if match["minus"] else 1.0
+    return np.asarray(sign * whole, float), sign * fraction / 10.0 ** len(match["fraction"] or ""), valid
 
 
 def _date_fields(match: re.Match[str], digits: Integers) -> tuple[Integers, list[str]]:
