@@ -264,3 +264,8 @@ def test_encodings_without_a_mark(file, encoding):
 
 def test_a_peak_that_ends_on_999_is_no_sentinel(file):
     read(file("y\n" + "".join(f"{y}\n" for y in [*range(400, 700, 10), 999, 655])), outputs="y").check_sentinels()
+
+
+def test_values_behind_a_comment_mark_are_not_skipped_silently(file, either_parser):
+    data = read(file("id,y\n" + rows("s{k},{y}", 0, 5) + "#A5,1.5\n" + rows("s{k},{y}", 5)), outputs="y")
+    assert len(data) == 12 and any("1 line of values as comments, first line 7" in note for note in data.notes)

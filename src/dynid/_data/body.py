@@ -42,6 +42,11 @@ class Samples(ABC):
     def note_footer(self, rows: int, line: int) -> None:
         self.notes[:] = [f"Skipped {_lines(rows)} of totals or text below the table, from {self.place(line)}."]
 
+    def note_comments(self, lines: list[int]) -> None:
+        """These comments have a sample's cells, and the mark may be the start of a label."""
+        if lines:
+            self.notes.append(f"Skipped {_lines(len(lines))} of values as comments, first {self.place(lines[0])}.")
+
     def table(self, source: str, decimal: str, doubtful: str) -> Table:
         layout = self.layout
         if not self.lines:

@@ -68,7 +68,17 @@ class _Text:
             with suppress(Irregular):
                 body = self._bulk(layout, separator, mark, samples)
         pads = bool(layout.heading) and separator.character != SPACES
-        body = body or Body(self._records(layout, separator), layout, self.place, pads)
+        if body is None:
+            lines = lines_of(self.text[self._offset(layout.start) : self.stop])
+            comments = {at: line for at, line in enumerate(lines) if is_comment(line)}
+            body = Body(self._records(lines, comments, layout, separator), layout, self.place, pads)
+            body.note_comments(
+                [
+                    layout.start + at
+                    for at, line in comments.items()
+                    if any(map(shape.has_values, separator.each([line])))
+                ]
+            )
         table = body.table(self.source, mark, doubtful)
         grouping = {".": ",", ",": "."}[mark]
         if not doubtful and any(grouping in cell and is_number(cell) and not decimal_mark([cell]) for cell in numbers):
@@ -159,9 +169,11 @@ class _Text:
             bulk.note_footer(footer, bulk.lines[-1] + rows[-footer].line - last.line)
         return bulk
 
-    def _records(self, layout: Layout, separator: Separator) -> Iterator[Record]:
-        lines, line = lines_of(self.text[self._offset(layout.start) : self.stop]), 0
-        for end, cells in separator.split("" if is_comment(text) else text for text in lines):
+    def _records(
+        self, lines: list[str], comments: Collection[int], layout: Layout, separator: Separator
+    ) -> Iterator[Record]:
+        line = 0
+        for end, cells in separator.split("" if at in comments else text for at, text in enumerate(lines)):
             # A quoted cell may hold line breaks, but not what look like rows.
             inside = lines[line + 1 : end] if end > line + 1 else ()
             if inside and any(text.count(separator.character) >= len(layout.names) - 1 for text in inside):
