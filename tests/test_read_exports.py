@@ -100,6 +100,8 @@ EXPORTS = {
         "event,t,a,b\n" + "".join(f"{f'step {k}' * (k < 4)},{line}\n" for k, line in enumerate(PLAIN.split())),
         "a b",
     ),
+    "step in the header": ("a,b,t0 = 0s, tInc = 0.25,\n" + rows("{u},{y},,"), "a b"),
+    "a capital second": ("Time interval:,250mS\na,b\n" + rows("{u},{y}"), "a b"),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

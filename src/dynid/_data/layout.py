@@ -259,6 +259,7 @@ def _names(header: Row | None, below: Sequence[Row], width: int) -> tuple[list[s
         return [str(count) for count in range(1, width + 1)], []
     extra = range(width, header.width)
     beside = {column: row[column] for row in below for column in extra if column in row.values}
+    beside |= {column: "" for column in extra if "=" in header[column]}
     cells = header.cells[: min(beside, default=max(header.width, width))]
     names = [unescape_formula(_KEYED_NAME.sub(r"\1", name)) or str(count) for count, name in enumerate(cells, 1)]
     return names, [f"{header[column]}\t{value}" for column, value in beside.items()]

@@ -9,7 +9,7 @@ from dynid._data.units import measure
 
 _STEP = (
     r"delta[ _]?[xt]|(?-i:dt|Ts)|x?[ _]?incr(?:ement)?|(?:t_?)?intervall?|sampl\w*[ _]?time"
-    r"|h(?:orizontal)?[ _]?resolution"
+    r"|t_?inc|h(?:orizontal)?[ _]?resolution"
     r"|(?:sampl\w*|log\w*|scan|time|record\w*|storage|acquisition)[ _]?(?:interval|period|step|increment)"
     r"|abtast(?:zeit|intervall)"
 )
@@ -70,7 +70,8 @@ def _reading(match: re.Match[str]) -> Stated:
         value, unit = 3600 * int(duration[1]) + 60 * int(duration[2]) + float(duration[3]), "s"
     # A rate without a unit is as often an interval.
     unit = unit or match["unit"] or match["suffix"] or ("Hz" if match["frequency"] else "")
-    base, size = measure(unit) or ("", 1.0)
+    # A step is never in siemens.
+    base, size = measure(re.sub(r"^(.?)S$", r"\1s", unit)) or ("", 1.0)
     if value is None or not 1e-30 < value < 1e30:
         return Stated(words, None)
     if base in ("s", "Hz"):
