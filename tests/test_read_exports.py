@@ -102,6 +102,7 @@ EXPORTS = {
     ),
     "step in the header": ("a,b,t0 = 0s, tInc = 0.25,\n" + rows("{u},{y},,"), "a b"),
     "a capital second": ("Time interval:,250mS\na,b\n" + rows("{u},{y}"), "a b"),
+    "an event on the last row": ("event,t,a,b\n" + rows("run,{t},{u},{y}", 0, 11) + rows("max,{t},{u},{y}", 11), "a b"),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 

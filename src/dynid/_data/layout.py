@@ -110,7 +110,8 @@ def _with_groups_joined(rows: list[Row], shape: Shape, wanted: Collection[str]) 
         grouped = any(upper[at - 1] and not upper[at] and {at - 1, at} <= lower.texts for at in shape.numeric if at)
         if not grouped or upper.end != lower.line or len(upper.texts) < 2 or not shape.wordy(upper):
             continue
-        groups = list(accumulate((upper[at] for at in range(max(upper.width, lower.width))), lambda a, b: b or a))
+        titles = [upper[at] for at in range(max(upper.width, lower.width))]
+        groups = accumulate(titles, lambda before, title: title or before)
         counts = Counter(lower.cells)
         cells = [
             upper[at] if not lower[at] else f"{group} {lower[at]}".strip() if counts[lower[at]] > 1 else lower[at]

@@ -1,13 +1,15 @@
 """Rows of cells, from text or from a sheet, and what tells a sample from the words around the table."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Self
 
-from dynid._data.cells import is_missing, is_number
+from dynid._data.cells import is_missing, is_number, number
 from dynid._data.stamps import stamp_parts
 
 FOOTER_ROWS = 200
@@ -149,6 +151,11 @@ class Shape:
         """Whether the row's label says that it is about the others. A label that other rows have too names a run."""
         row = rows[index]
         if (column := min(row.texts, default=None)) is None or column > self.lead:
+            return False
+        # Where the time goes on by its step, "max" marks an event.
+        times = [number(own[self.lead], ".") or 0.0 for own in rows[max(index - 2, 0) : index + 1]]
+        steps = [after - before for before, after in pairwise(times)]
+        if column < self.lead and len(steps) == 2 and steps[0] > 0 and math.isclose(*steps):
             return False
         key = _KEY.fullmatch(row[column]) and (row[column][-1] in ":=" or not self.numeric <= row.values)
         return bool(key or is_summary(row[column])) and sum(own[column] == row[column] for own in rows) == 1
