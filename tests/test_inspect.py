@@ -97,7 +97,7 @@ def test_a_sentinel_stops_a_fit_until_it_is_named_and_the_model_remembers_it(cli
     frame.to_csv("log.csv", index=False)
     fit = "fit log.csv -u u -y y --model arx --lags 4 --input-lags 4 --delays 1"
     assert "'y' is -200 on 9 of its 400 rows" in cli(fit, status=2)
-    assert "good" not in cli(f"{fit} --missing none")
+    assert "good" not in cli(f"{fit} --missing none --keep-spikes")
     assert "9 of 'y'" in cli(f"{fit} --missing -200 --validation log.csv --save m.dynid")
     assert dynid.load("m.dynid").columns.units == {"y": "m"}
     assert json.loads(cli("simulate m.dynid log.csv --json"))["score"]["rmse"]["y"] < 0.1
