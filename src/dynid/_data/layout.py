@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -111,7 +111,7 @@ def _with_groups_joined(rows: list[Row], shape: Shape, wanted: Collection[str]) 
         if not grouped or upper.end != lower.line or len(upper.texts) < 2 or not shape.wordy(upper):
             continue
         titles = [upper[at] for at in range(max(upper.width, lower.width))]
-        groups = accumulate(titles, lambda before, title: title or before)
+        groups: Iterable[str] = accumulate(titles, lambda before, title: title or before)
         counts = Counter(lower.cells)
         cells = [
             upper[at] if not lower[at] else f"{group} {lower[at]}".strip() if counts[lower[at]] > 1 else lower[at]
