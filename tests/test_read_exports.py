@@ -83,6 +83,26 @@ EXPORTS = {
     "padded with nul": ("t,a,b\n" + PLAIN + "\0" * 300, "a b"),
     "a clock for each channel": ("Time,a,Time,b\n" + rows("{t},{u},{t},{y}"), "a b"),
     "tags": ("Timestamp,Tag,Value,Quality\n" + rows("{t},a,{u},192\n{t},c,off,192\n{t},b,{y},192"), "a b"),
+    "tags with a status in words": ("Tag,Time,Value,Status\n" + rows("a,{t},{u},Good\nb,{t},{y},Good"), "a b"),
+    "tags beside an empty result": ("result,time,_value,_field\n" + rows(",{t},{u},a\n,{t},{y},b"), "a b"),
+    "merged cells": ("Time,Tank,\n,a,b\n,V,m\n" + PLAIN, "a b"),
+    "merged cells over equal names": (
+        "Time,Tank 1,,Tank 2,\n,in,out,in,out\n" + rows("{t},{u},0,0,{y}"),
+        ("Tank 1 in", "Tank 2 out"),
+    ),
+    "signs set apart": ("t,a,b\n" + rows("{t},{u:=+9.3f},{y:=+9.3f}"), "a b"),
+    "tables side by side": ("Run 1,,Run 2,\nt,a,t,b\n" + rows("{t},{u},{t},{y}"), "a b"),
+    "stamps beside elapsed time": (
+        "Timestamp,Elapsed time (s),a,b\n" + rows("2024-01-31 10:00:{t:02.0f},{t},{u},{y}"),
+        "a b",
+    ),
+    "events on the first rows": (
+        "event,t,a,b\n" + "".join(f"{f'step {k}' * (k < 4)},{line}\n" for k, line in enumerate(PLAIN.split())),
+        "a b",
+    ),
+    "step in the header": ("a,b,t0 = 0s, tInc = 0.25,\n" + rows("{u},{y},,"), "a b"),
+    "a capital second": ("Time interval:,250mS\na,b\n" + rows("{u},{y}"), "a b"),
+    "an event on the last row": ("event,t,a,b\n" + rows("run,{t},{u},{y}", 0, 11) + rows("max,{t},{u},{y}", 11), "a b"),
     "tags one after another": ("name;time;reading\n" + rows("b;{t};{y}") + rows("a;{t};{u}"), "a b"),
 }
 
@@ -105,6 +125,8 @@ def test_each_export_reads_as_the_clean_file(file, form, either_parser):
         "t [ms],a (%),b / °C\n" + PLAIN,
         "t,a,b\n[ms],[%],[°C]\n" + PLAIN,
         "# t,a,b\n# ms,%,°C\n" + PLAIN,
+        '[ms],"a, % (serial: 1)","b, °C (serial: 1)"\n' + PLAIN,
+        "in ms,a [%],b in °C\n" + PLAIN,
         "t_ms,a [%],b in °C\n" + PLAIN,
     ],
 )
@@ -223,3 +245,30 @@ def test_no_clean_record_seems_to_have_a_sentinel(shared):
         if path.parent.name != "messy" and path.stat().st_size < 2_000_000:
             found = [signal["sentinel"] for signal in describe(path)["signals"].values()]
             assert not any(sentinel and sentinel["evident"] for sentinel in found), path
+
+
+def test_statistics_below_the_header_are_no_samples(file):
+    assert_array_equal(read(file("n,y\nMin,6.25\nMax,108.25\n" + rows("{k},{y}")), outputs="y", dt=1)["y"], Y)
+
+
+def test_a_sentence_is_no_header_for_numbered_columns(file):
+    assert_array_equal(read(file("table of twelve rows\n" + rows("{t} {u} {y}")), outputs=3, time=1)["3"], Y)
+
+
+def test_the_clock_of_an_unused_signal_adds_no_rows(file):
+    data = read(file("Time,a,Time,b\n" + rows("{t},{u},{k},{y}")), outputs="b")
+    assert_array_equal([data.time, data["b"]], [np.arange(12), Y])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "shift_jis"])
+def test_encodings_without_a_mark(file, encoding):
+    assert_array_equal(read(file(("測定データ、\nt,u,y\n" + PLAIN).encode(encoding)), outputs="y")["y"], Y)
+
+
+def test_a_peak_that_ends_on_999_is_no_sentinel(file):
+    read(file("y\n" + "".join(f"{y}\n" for y in [*range(400, 700, 10), 999, 655])), outputs="y").check_sentinels()
+
+
+def test_values_behind_a_comment_mark_are_not_skipped_silently(file, either_parser):
+    data = read(file("id,y\n" + rows("s{k},{y}", 0, 5) + "#A5,1.5\n" + rows("s{k},{y}", 5)), outputs="y")
+    assert len(data) == 12 and any("1 line of values as comments, first line 7" in note for note in data.notes)

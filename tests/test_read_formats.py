@@ -221,3 +221,26 @@ def test_files_past_the_limits_are_refused_quickly_in_little_memory(file):
     for line, expected in zip(done.stdout.splitlines(), cases.values(), strict=True):
         message, seconds = json.loads(line)
         assert expected in message and seconds < 5
+
+
+def test_a_number_typed_as_text_does_not_rescale_the_others(file):
+    rows = [["t", "y"], [0, "1,5"], [1, 1.375], [2, 2.125]]
+    for source in (file(workbook({"Data": rows})), pd.DataFrame(rows[1:], columns=rows[0])):
+        assert_array_equal(read(source, outputs="y")["y"], [1.5, 1.375, 2.125])
+
+
+@pytest.mark.parametrize("clock", ["t", "Ts"])
+def test_a_structure_keeps_its_own_clock(file, clock):
+    runs = {
+        name: {clock: step * np.arange(5) if clock == "t" else step, "y": SIGNALS["u"]}
+        for name, step in [("a", 0.5), ("b", 2.0)]
+    }
+    assert_array_equal(read(file(matlab(runs)), outputs="b.y").time, [0, 2, 4, 6, 8])
+
+
+def test_an_index_of_dates_as_objects_is_the_time():
+    assert read(pd.DataFrame({"y": [1.0, 2.0]}, [date(2024, 1, 1), date(2024, 1, 2)]), outputs="y").dt == 86400
+
+
+def test_an_unused_column_of_a_frame_may_be_nested():
+    assert read(pl.DataFrame(SIGNALS).with_columns(both=pl.struct("u", "y")), outputs="y").dt == 0.5

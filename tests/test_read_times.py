@@ -38,7 +38,18 @@ def local(start, count, step, zone):
         (["2024-01-31", "2024-01-31 06:00"], {}, 21600),
         (["2024-01-31T10:00:00.000000001", "2024-01-31T10:00:00.000000003"], {}, 2e-9),
         (["23:59:59", "00:00:01"], {}, 2),
+        (["Sun Mar 31 23:59:59 2024", "Mon Apr  1 00:00:01 2024"], {"name": "when"}, 2),
+        (["Sun Nov 03 01:30:00 CDT 2024", "Sun Nov 03 01:30:00 CST 2024"], {}, 3600),
+        (["23:59:59 31/01/2024", "00:00:01 01/02/2024"], {}, 2),
+        (["[2024-01-31 10:00:00.5]", "[2024-01-31 10:00:01.0]"], {}, 0.5),
+        (["2024/1/31 9:9:59", "2024/1/31 9:10:1"], {}, 2),
+        (["30 juin 2024 23h59", "1 juil. 2024 00h01"], {}, 120),
+        (["31.01.2024 - 10:00:00", "31.01.2024 - 10:00:02"], {}, 2),
+        (["2024-01-31-10:00:00", "2024-01-31-10:00:02"], {}, 2),
+        (["2024-01-31 10:00:00 +0100 CET", "2024-01-31T10:00:00+00:00[Europe/London]"], {}, 3600),
+        (["010959", "011000"], {"time_format": "%H%M%S"}, 1),
         (["59:59.5", "00:00.5"], {}, 1),
+        (["-00:00:01.5", "00:00:00.5"], {}, 2),
         (["99:59:59", "100:00:01"], {}, 2),
         (["0 days 23:59:59", "1 days 00:00:01"], {}, 2),
         (["10:00", "10:01"], {"time_format": "%M:%S"}, 1),
@@ -184,3 +195,36 @@ def test_interleaved_sensors_are_not_taken_for_a_faster_clock(file):
 def test_doubtful_times_are_named(timed, stamps, options, message):
     with pytest.raises(InputError, match=message):
         timed(stamps, **options)
+
+
+def test_packed_dates_with_the_hour(timed):
+    assert_array_equal(timed([2024013122, 2024013123, 2024020100]).time, [0, 3600, 7200])
+    assert timed([2024013122, 2024013123, 2024013124, 2024013125]).dt == 1
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "seconds"),
+    [
+        ("time", ["95950", "100000", "100010", "100020"], 10),
+        ("date,time", ["20240131,2340", "20240131,2350", "20240201,0000", "20240201,0010"], 600),
+        ("time", ["40", "50", "100", "110"], 10),
+        ("time,ms", ["10:00:00,0", "10:00:01,500", "10:00:03,0", "10:00:04,500"], 1.5),
+        ("time,ms", ["10:00:00,0", "10:00:00,400", "10:00:00,800", "10:00:01,200"], 0.4),
+        ("time,ms", ["10:00:00,12", "10:00:01,340", "10:00:02,15", "10:00:03,80"], 1),
+    ],
+)
+def test_times_in_pieces(file, header, times, seconds):
+    data = read(file(f"{header},y\n" + "".join(f"{time},{k}\n" for k, time in enumerate(times))), outputs="y")
+    assert_allclose(np.diff(data.time), [10, 50, 10] if times[0] == "40" else seconds)
+
+
+def test_unfamiliar_stamps_are_not_passed_over(timed):
+    stamps = [f"day 3 at 10:0{minute}" for minute in range(4)]
+    with pytest.raises(InputError, match=r"'logged' .* seems to hold time stamps.*--time-format"):
+        timed(stamps, name="logged")
+    assert timed(stamps, name="logged", time="logged", time_format="day %d at %H:%M").dt == 60
+
+
+@pytest.mark.parametrize("times", [[0, 1000, 2000, 3000, 4000, 5000, 10000], [0, 10, 20, 30, 40, 50, 100, 5000, 10000]])
+def test_round_elapsed_times_are_no_times_of_day(timed, times):
+    assert_array_equal(timed(times).time, times)

@@ -1,12 +1,14 @@
 """Finding the header, the units and the first sample among the rows at the top of a file or a sheet."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 from dynid._data.cells import fold, is_missing, is_number, unescape_formula
 from dynid._data.names import is_time_name, spellings
-from dynid._data.rows import Row, Shape
+from dynid._data.rows import Row, Shape, is_summary
 from dynid._data.units import bare, is_unit
 
 _RULE = re.compile(r"[-=_+*~:| ]*")
@@ -48,8 +50,8 @@ class Layout:
 def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Layout | None:
     """The layout, or None if no sample is among these rows. `wanted` names the columns in use."""
     wanted = {fold(name) for name in wanted}
-    rows = [row for row in rows if row.width]
-    named = _most_named(rows, wanted)
+    rows = _with_groups_joined([row for row in rows if row.width], shape, wanted)
+    named = _most_named(rows, shape, wanted)
     first = _first_sample(rows, shape, 0 if named is None else named + 1)
     if first is None and named is not None:
         first = _first_sample(rows, shape, 0)
@@ -100,9 +102,39 @@ def _hits(row: Row, wanted: Collection[str]) -> int:
     return len({name for cell in cells for name in spellings(cell) if name in wanted and not is_number(name)})
 
 
-def _most_named(rows: Sequence[Row], wanted: Collection[str]) -> int | None:
-    """The first row with as many of the wanted names as any has."""
-    hits = [_hits(row, wanted) if len(row.texts) >= len(row.values) else 0 for row in rows] if wanted else []
+def _with_groups_joined(rows: list[Row], shape: Shape, wanted: Collection[str]) -> list[Row]:
+    """The rows, with a header of merged cells made one: groups above, and names below where they are divided."""
+    for index, (upper, lower) in enumerate(pairwise(rows)):
+        if _names_all(upper, shape):
+            break
+        grouped = any(upper[at - 1] and not upper[at] and {at - 1, at} <= lower.texts for at in shape.numeric if at)
+        if not grouped or upper.end != lower.line or len(upper.texts) < 2 or not shape.wordy(upper):
+            continue
+        titles = [upper[at] for at in range(max(upper.width, lower.width))]
+        groups: Iterable[str] = accumulate(titles, lambda before, title: title or before)
+        counts = Counter(lower.cells)
+        cells = [
+            upper[at] if not lower[at] else f"{group} {lower[at]}".strip() if counts[lower[at]] > 1 else lower[at]
+            for at, group in enumerate(groups)
+        ]
+        joined = Row(lower.line, lower.end, cells)
+        # With a time under each group, they are tables side by side.
+        if sum(map(is_time_name, lower.cells)) > 1:
+            break
+        complete = shape.wordy(lower) and not _like_units(lower, shape) and _names_all(joined, shape)
+        if complete and _hits(joined, wanted) >= max(_hits(upper, wanted), _hits(lower, wanted)):
+            return rows if _names_all(lower, shape) else [*rows[:index], joined, *rows[index + 2 :]]
+    return rows
+
+
+def _most_named(rows: Sequence[Row], shape: Shape, wanted: Collection[str]) -> int | None:
+    """The first row with as many of the wanted names as any has. In a sample, such a name is a tag."""
+
+    def may_name(row: Row) -> bool:
+        numbered = any(row[column] in wanted for column in row.values)
+        return len(row.texts) >= len(row.values) and (numbered or not shape.fits(row))
+
+    hits = [_hits(row, wanted) if may_name(row) else 0 for row in rows] if wanted else []
     return hits.index(max(hits)) if any(hits) else None
 
 
@@ -122,6 +154,8 @@ def _first_sample(rows: Sequence[Row], shape: Shape, after: int) -> int | None:
             break
         if len(fitting) > 2 * count and any(_names_all(row, shape) for row in rows[fitting[count - 1] : index]):
             return index
+    if any(is_time_name(row[at]) for row in rows[: fitting[0]] if _names_all(row, shape) for at in shape.numeric):
+        return fitting[0]
     # Settings for each channel, with their keys in a first column that the samples leave empty.
     plain = next((index for index in fitting if not _is_keyed(rows[index], shape)), fitting[0])
     keyed = rows[max(plain - _KEYED_ROWS, 0) : plain]
@@ -161,6 +195,8 @@ def _header(above: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Row 
         return None
     # Where columns are asked for by number, one of several lines like "Operator,Ann" is no header.
     by_number = wanted and all(name.isdigit() for name in wanted) and not set(wanted) & set(above[best].cells)
+    if by_number and above[best].width > shape.cells:
+        return None
     if by_number and len(above) > 1 and not any(map(is_time_name, above[best].cells)):
         others = [row for row in above if row is not above[best] and row.width == above[best].width]
         if any(not _like_units(row, shape) for row in others):
@@ -185,7 +221,7 @@ def _is_sample(rows: Sequence[Row], index: int, shape: Shape, header: Row | None
         return False
     if _is_rule(row) and header is not None and rows[index - 1] is header:
         return False
-    if _is_keyed(row, shape) or _UNITS_KEY.fullmatch(row[0]) or _like_units(row, shape):
+    if _is_keyed(row, shape) or _UNITS_KEY.fullmatch(row[0]) or _like_units(row, shape) or is_summary(row[shape.lead]):
         return False
     if not row.texts & shape.numeric:
         return header is not None or (shape.spans(row) and not row.texts - shape.textual)
@@ -224,6 +260,7 @@ def _names(header: Row | None, below: Sequence[Row], width: int) -> tuple[list[s
         return [str(count) for count in range(1, width + 1)], []
     extra = range(width, header.width)
     beside = {column: row[column] for row in below for column in extra if column in row.values}
+    beside |= {column: "" for column in extra if "=" in header[column]}
     cells = header.cells[: min(beside, default=max(header.width, width))]
     names = [unescape_formula(_KEYED_NAME.sub(r"\1", name)) or str(count) for count, name in enumerate(cells, 1)]
     return names, [f"{header[column]}\t{value}" for column, value in beside.items()]

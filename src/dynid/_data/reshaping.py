@@ -15,6 +15,7 @@ from dynid._data.conventions import Conventions
 from dynid._data.limits import check_table
 from dynid._data.names import TIME_WORD, is_time_name, spellings
 from dynid._data.ordering import chronological
+from dynid._data.pieces import with_whole_stamps
 from dynid._data.rows import is_text
 from dynid._data.stamps import stamp_parts
 from dynid._data.table import Table
@@ -38,10 +39,15 @@ class _Series(NamedTuple):
 
 def on_one_clock(table: Table, wanted: Collection[str], time: str | None, conventions: Conventions) -> Table:
     """The table itself, unless it has a time column before each signal, or one row for each value of each signal."""
+    table = with_whole_stamps(table, wanted)
     if time is None or table.names.count(time) != 1:
         leads = _own_times(table)
-        if joined := leads and _from_pairs(table, leads, conventions):
-            return joined
+        groups = [range(lead, min(lead + leads[1], len(table.names))) for lead in leads]
+        if groups and (joined := _from_pairs(table, groups, conventions)):
+            # The times of signals that are not in use would only add empty rows.
+            folded = set(map(fold, wanted))
+            used = [group for group in groups if any(folded & spellings(table.names[at]) for at in group)]
+            return (0 < len(used) < len(groups) and _from_pairs(table, used, conventions)) or joined
     lacking = [name for name in wanted if not any(fold(name) in spellings(own) for own in table.names)]
     return (lacking and _from_tags(table, lacking, time, conventions)) or table
 
@@ -62,17 +68,17 @@ def _own_times(table: Table) -> list[int]:
     return leads if repeats and len({seconds_in(table.unit(index)) for index in leads}) == 1 else []
 
 
-def _from_pairs(table: Table, leads: list[int], conventions: Conventions) -> Table | None:
+def _from_pairs(table: Table, groups: list[range], conventions: Conventions) -> Table | None:
+    """Each of the `groups` of columns is a time and its signals."""
     clocks, series, start = [], [], 0
-    for lead in leads:
+    for lead, *own in groups:
         column = table.column(lead)
         timed = np.flatnonzero([not is_missing(cell) for cell in column.text()])
-        own = range(lead + 1, min(lead + leads[1], len(table.names)))
         clocks.append(column.take(timed))
         series.append(_Series(start + np.arange(len(timed)), [table.column(index).take(timed) for index in own]))
         start += len(timed)
-    owner = np.repeat(np.arange(len(leads)), [len(one.rows) for one in series])
-    names = dict.fromkeys(table.names[lead] for lead in leads)
+    owner = np.repeat(np.arange(len(groups)), [len(one.rows) for one in series])
+    names = dict.fromkeys(table.names[group[0]] for group in groups)
     alike = len({clock.values.dtype.kind for clock in clocks}) == 1
     stacked = replace(
         clocks[0],
@@ -105,9 +111,9 @@ def _from_tags(table: Table, lacking: list[str], time: str | None, conventions: 
     if (clock := named.get(time or "")) is None and (clock := roles.plain_time(table, [index])) is None:
         raise InputError(f"'{next(iter(tags))}' is a tag in {table.source}, which has no time. {roles.ASK_FOR_TIME}")
     others = [at for at in range(len(table.names)) if at not in (index, clock, roles.date_beside(table, clock))]
-    values = [at for at in others if _VALUE.fullmatch(fold(table.names[at]))] or [
-        at for at in others if (first := table.column(at).first()) and not is_text(first)
-    ]
+    titled = [at for at in others if _VALUE.fullmatch(fold(table.names[at]))]
+    numeric = [at for at in others if (first := table.column(at).first()) and not is_text(first)]
+    values = [at for at in titled if at in numeric] or titled or numeric
     if len(values) != 1:
         raise InputError(
             f"'{next(iter(tags))}' is no column of {table.source}, but a label in '{table.names[index]}'. If that "

@@ -1,13 +1,15 @@
 """Rows of cells, from text or from a sheet, and what tells a sample from the words around the table."""
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import pairwise
 from typing import Self
 
-from dynid._data.cells import is_missing, is_number
+from dynid._data.cells import is_missing, is_number, number
 from dynid._data.stamps import stamp_parts
 
 FOOTER_ROWS = 200
@@ -23,6 +25,10 @@ _KEY = re.compile(r".*[:=]|\W*(?:end|eof|samples|rows|records|points|(?:number|n
 @lru_cache(maxsize=4096)
 def is_value(cell: str) -> bool:
     return is_number(cell) or any(stamp_parts(cell))
+
+
+def is_summary(cell: str) -> bool:
+    return _SUMMARY.fullmatch(cell) is not None
 
 
 def is_text(cell: str) -> bool:
@@ -106,7 +112,7 @@ class Shape:
     def failed_sample(self, row: Row) -> bool:
         """Whether a row with text in place of values is a sample all the same, such as ERR,5 or ERR,ERR."""
         words = {row[column] for column in row.texts & self.numeric}
-        if not self.spans(row) or any(_KEY.fullmatch(word) or _SUMMARY.fullmatch(word) for word in words):
+        if not self.spans(row) or any(_KEY.fullmatch(word) or is_summary(word) for word in words):
             return False
         if len(self.numeric) == 1:
             return not any(" " in word for word in words)
@@ -146,5 +152,10 @@ class Shape:
         row = rows[index]
         if (column := min(row.texts, default=None)) is None or column > self.lead:
             return False
+        # Where the time goes on by its step, "max" marks an event.
+        times = [number(own[self.lead], ".") or 0.0 for own in rows[max(index - 2, 0) : index + 1]]
+        steps = [after - before for before, after in pairwise(times)]
+        if column < self.lead and len(steps) == 2 and steps[0] > 0 and math.isclose(*steps):
+            return False
         key = _KEY.fullmatch(row[column]) and (row[column][-1] in ":=" or not self.numeric <= row.values)
-        return bool(key or _SUMMARY.fullmatch(row[column])) and sum(own[column] == row[column] for own in rows) == 1
+        return bool(key or is_summary(row[column])) and sum(own[column] == row[column] for own in rows) == 1
