@@ -272,3 +272,92 @@ def test_a_peak_that_ends_on_999_is_no_sentinel(file):
 def test_values_behind_a_comment_mark_are_not_skipped_silently(file, either_parser):
     data = read(file("id,y\n" + rows("s{k},{y}", 0, 5) + "#A5,1.5\n" + rows("s{k},{y}", 5)), outputs="y")
     assert len(data) == 12 and any("1 line of values as comments, first line 7" in note for note in data.notes)
+
+
+FIXED = rows("{t:.2f},{u:.3f},{y:.2f}")
+LATE = "".join(f"{t + 100:.2f},{u:.3f},{y:.2f}\n" for t, u, y in zip(T, U, Y, strict=True))
+
+
+@pytest.mark.parametrize("options", [{"time": 1}, {"dt": 0.25}])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "12,3,1\n" + PLAIN,
+        "1,10,10\n" + PLAIN,
+        "1.0,2.5,0.5\n" + FIXED,
+        "1,1,1\n" + LATE,
+        "12,3,1\n1,10,10\n" + FIXED,
+    ],
+)
+def test_a_first_line_of_dimensions_or_gains_is_skipped(file, text, options, either_parser):
+    data = read(file(text), outputs=3, **options)
+    assert_array_equal(data["3"], Y)
+    assert data.dt == 0.25 and "dimensions or gains" in data.notes[0] and describe(file(text))["rows"] == 12
+
+
+def test_dimensions_and_gains_in_other_tables(file):
+    assert_array_equal(read(file("12 2\n" + rows("{u} {y}")), outputs=2)["2"], Y)
+    assert_array_equal(read(file("t,u,y\n1,10,10\n" + LATE), outputs="y")["y"], Y)
+    assert_array_equal(read(file("t,y\n1,10\n" + rows("10:00:{k:02},{y}")), outputs="y")["y"], Y)
+    with pytest.raises(InputError, match=r"only after line 1 .*begin it with #.*--dt"):
+        read(file("1.0,2.5,10.5\n" + PLAIN), outputs=3)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0,0,0\n" + LATE,
+        "50.00,1.000,12.00\n" + LATE,
+        "-0.25,3,12\n" + PLAIN,
+        "".join(f"{12 * 0.8**k:g}\n" for k in range(13)),
+        "".join(f"{12 - k},{k % 3}\n" for k in range(13)),
+    ],
+)
+def test_an_odd_first_sample_is_kept(file, text):
+    assert describe(file(text))["rows"] == 13
+
+
+@pytest.mark.parametrize("separator", ",; ")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "t,u,y\n" + PLAIN + "16.5,17.9,220.25,Total\n",
+        "t,u,y,note\n" + rows("{t},{u},{y},ok") + "1.375,1.49,18.35,mean\n2.75,7.5,108.25,max\n",
+        "u,y,note\n" + rows("{u},{y},ok") + "17.9,220.25,Sum\n",
+        "u,y\n" + rows("{u},{y}") + "-3.5,6.25,Min\n",
+    ],
+)
+def test_totals_labelled_on_their_right(file, text, separator, either_parser):
+    data = read(file(text.replace(",", separator)), outputs="y")
+    assert_array_equal(data["y"], Y)
+    assert "totals" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "last"),
+    [("{t}", "3,1,total"), ("{t}", "9,1,max"), ("{u}", "1,1,max"), ("10:00:{k:02}", "10:01:00,1,sum")],
+)
+def test_a_remark_on_the_last_sample_is_no_total(file, pattern, last):
+    assert len(read(file("x,y,note\n" + rows(pattern + ",{y},") + last + "\n"), outputs="y", dt=1)) == 13
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("t,u,y\n" + FIXED + last for last in ("3.00,1.000,1", "3.00,1.000,12.", "3.00,1.000,12.2", "3.00,1.0")),
+        "t;y\r\n" + comma(rows("{t};{y:.2f}\r")) + "3;12,2",
+        "t y\n" + rows("{t} {y:.4e}") + "3 1.2250e+0",
+    ],
+)
+def test_a_last_line_cut_in_a_number_is_left_out(file, text, either_parser):
+    data = read(file(text), outputs="y")
+    assert_array_equal(data["y"], Y)
+    assert "cut off" in data.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [FIXED + "3.00,1.000,12.20", FIXED + "3.00,1.000,12.2\n", PLAIN + "3,1,12.2", rows("{k},0,{k}.25") + "12,0,12.2"],
+)
+def test_a_whole_last_line_is_kept(file, text, either_parser):
+    assert read(file("t,u,y\n" + text), outputs="y")["y"][-1] == 12.2

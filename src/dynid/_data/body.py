@@ -70,6 +70,7 @@ class Samples(ABC):
             needs_time=self.needs_time,
             stated=stated_step(layout.settings),
             restarts=tuple(row for row in dict.fromkeys(self.restarts) if 0 < row < len(self.lines)),
+            opening=layout.opening if layout.opening[0].line == self.lines[0] else (),
         )
 
 

@@ -11,6 +11,7 @@ from dynid._data import limits
 from dynid._data.body import Body, Record, Samples, no_table
 from dynid._data.bulk import PIECE, Bulk, Irregular
 from dynid._data.cells import decimal_mark, is_number
+from dynid._data.edges import cut_short
 from dynid._data.layout import Layout, find_layout
 from dynid._data.rows import FOOTER_ROWS, Row, Shape
 from dynid._data.separators import SPACES, Separator, find_separator, is_comment
@@ -63,6 +64,7 @@ class _Text:
         columns = [[row[column] for row in fitting if column in row.values] for column in shape.numeric]
         numbers = [cell for column in columns for cell in column]
         mark, doubtful = _decimal_marks(columns, separator.character, decimal)
+        cut = self._drop_cut_line(layout, separator, mark, fitting) if mark not in doubtful else []
         body: Samples | None = None
         if "." not in doubtful or self.text.find(b".", self._offset(layout.start)) < 0:
             with suppress(Irregular):
@@ -79,12 +81,32 @@ class _Text:
                     if any(map(shape.has_values, separator.each([line])))
                 ]
             )
+        body.notes += cut
         table = body.table(self.source, mark, doubtful)
         grouping = {".": ",", ",": "."}[mark]
         if not doubtful and any(grouping in cell and is_number(cell) and not decimal_mark([cell]) for cell in numbers):
             note = f"Took '{mark}' for the decimal mark in {self.source}, and '{grouping}' for a thousands separator."
             return replace(table, notes=(*table.notes, note))
         return table
+
+    def _drop_cut_line(self, layout: Layout, separator: Separator, mark: str, samples: list[Row]) -> list[str]:
+        """Stop before a last line that evidently ends in the middle of a number. Returns the notes."""
+        if self.text[self.stop - 1 : self.stop] not in b"0123456789.,eE+-":
+            return []
+        start = self._offset(layout.start)
+        tail = max(start, self.stop - _SAMPLE_CHARACTERS)
+        *lines, line = lines_of(self.text[tail : self.stop])
+        rows = separator.each(own for own in lines[tail > start :][-FOOTER_ROWS:] if not is_comment(own))
+        if not rows or is_comment(line) or not (last := separator.each([line])):
+            return []
+        others = [*layout.opening[1:-1], *rows, *(samples[:-1] if tail > start else [])]
+        others = list({tuple(row.cells): row for row in others if layout.shape.fits(row)}.values())
+        cut = cut_short(last[0], others, layout.shape, mark)
+        words = f"last line of {self.source} has no line ending, and {last[0].cells[-1][:40]!r} is short of digits"
+        if cut:
+            self.stop = max(self.text.rfind(end, tail, self.stop) for end in (b"\n", b"\r")) + 1
+            return [f"The {words}, so it was left out as cut off."]
+        return [f"The {words}. If it was cut off, delete it."] if cut is None else []
 
     def _count(self, mark: bytes) -> int:
         return sum(self.text[at : at + PIECE].count(mark) for at in range(0, self.stop, PIECE))

@@ -11,6 +11,7 @@ import numpy as np
 from dynid._data import roles
 from dynid._data.clock import Clock, typical_step
 from dynid._data.data import Data
+from dynid._data.edges import without_leading_numbers
 from dynid._data.limits import within_memory
 from dynid._data.request import Request
 from dynid._data.reshaping import on_one_clock
@@ -34,13 +35,17 @@ def describe(path: str | os.PathLike[str], request: Request | None = None) -> di
     """What a file holds, in plain JSON types. docs/data.md lists the keys."""
     request = request or Request([], [])
     table = open_table(path, request.names, request.sheet, request.conventions.decimal)
+    notes: list[str] = []
+    try:
+        table = without_leading_numbers(table, request)
+    except InputError as error:
+        notes.append(str(error))
     with suppress(InputError):
         table = on_one_clock(table, (), request.time, request.conventions)
     found = roles.locate(table, request.names)
     for name in request.names:
         if name not in found:
             raise roles.unknown_column(table, name)
-    notes: list[str] = []
     timing, clock_columns = _timing(table, request, found, notes)
     signals: dict[str, Any] = {}
     text: dict[str, str] = {}

@@ -19,6 +19,7 @@ _UNITS_KEY = re.compile(
 _KEYED_NAME = re.compile(r'\w+="([^"]*)"')
 _STRAY_ROWS = 5
 _KEYED_ROWS = 4
+_OPENING_ROWS = 30
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Layout:
         The cells around the table as lines of text, with tabs between them.
     skipped
         How many rows above the samples are neither the header nor the units.
+    opening
+        The first samples.
     """
 
     shape: Shape
@@ -45,6 +48,7 @@ class Layout:
     start: int
     settings: list[str]
     skipped: int
+    opening: list[Row]
 
 
 def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, wanted: Collection[str]) -> Layout | None:
@@ -68,7 +72,9 @@ def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, want
     body = rows[first:]
     above = [row for row in above if row.line < body[0].line]
     comments = [row for row in comments if row.line < body[0].line]
-    width = max(row.width for row in body if row is body[0] or shape.fits(row))
+    # The label of a row of totals may stand to the right of the table.
+    samples = [row for row in body[1:] if shape.fits(row) and not is_summary(row[row.width - 1])]
+    width = max(row.width for row in [body[0], *samples])
     if header is None:
         header = _commented_header(comments, shape, width, wanted)
         below = [row for row in comments if header and row.line > header.line and _like_units(row, shape)]
@@ -89,6 +95,7 @@ def find_layout(rows: Sequence[Row], comments: Sequence[Row], shape: Shape, want
         start,
         settings,
         sum(row is not header and row is not units for row in above),
+        body[:_OPENING_ROWS],
     )
 
 

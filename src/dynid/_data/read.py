@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from dynid._data.conventions import Conventions
 from dynid._data.data import Data
+from dynid._data.edges import without_leading_numbers
 from dynid._data.frames import is_frame
 from dynid._data.limits import within_memory
 from dynid._data.request import Names, Request, one_name, several_names
@@ -91,6 +92,7 @@ def fulfil(source: Any, request: Request) -> Data:
 def _read_one(source: Any, request: Request) -> Data:
     with within_memory():
         table = open_table(source, request.names, request.sheet, request.conventions.decimal)
+        table = without_leading_numbers(table, request)
         return select(on_one_clock(table, request.inputs + request.outputs, request.time, request.conventions), request)
 
 

@@ -14,11 +14,14 @@ from dynid._data.stamps import stamp_parts
 
 FOOTER_ROWS = 200
 _STRAY_NUMBERS = 2
+_RECENT_ROWS = 10
 _SUMMARY = re.compile(
     r"\W*(?:(?:grand |sub)?totals?|sum|summe|gesamt|mean|average|avg|mittelwert|median|min(?:imum)?|max(?:imum)?"
     r"|std\.? ?(?:dev\w*)?|stdev|standard deviation|rms|count)\W*",
     re.IGNORECASE,
 )
+_TOTAL = re.compile(r"total|sum|gesamt", re.IGNORECASE)
+_EXTREME = re.compile(r"\W*(min|max)", re.IGNORECASE)
 _KEY = re.compile(r".*[:=]|\W*(?:end|eof|samples|rows|records|points|(?:number|no\.?) of)\b.*", re.IGNORECASE)
 
 
@@ -150,7 +153,11 @@ class Shape:
     def _labelled(self, rows: Sequence[Row], index: int) -> bool:
         """Whether the row's label says that it is about the others. A label that other rows have too names a run."""
         row = rows[index]
-        if (column := min(row.texts, default=None)) is None or column > self.lead:
+        if (column := min(row.texts, default=None)) is None:
+            return False
+        if any(at > self.lead and is_summary(row[at]) and self._sums_up(rows, index, at) for at in row.texts):
+            return True
+        if column > self.lead:
             return False
         # Where the time goes on by its step, "max" marks an event.
         times = [number(own[self.lead], ".") or 0.0 for own in rows[max(index - 2, 0) : index + 1]]
@@ -159,3 +166,32 @@ class Shape:
             return False
         key = _KEY.fullmatch(row[column]) and (row[column][-1] in ":=" or not self.numeric <= row.values)
         return bool(key or is_summary(row[column])) and sum(own[column] == row[column] for own in rows) == 1
+
+    def _sums_up(self, rows: Sequence[Row], index: int, column: int) -> bool:
+        """Whether a word such as Total on the right is about the other rows, and no remark on a sample."""
+        row, label = rows[index], rows[index][column]
+        samples = [own for own in rows[:index] if self.fits(own) and not is_summary(own[column])]
+        if len(samples) < 2 or sum(own[column] == label for own in rows) > 1:
+            return False
+        total, clocked = bool(_TOTAL.search(label)), False
+        for at in self.numeric:
+            if at in samples[-1].values and not is_number(samples[-1][at]):
+                return at not in row.values
+            *steps, step = (b - a for a, b in pairwise(_numbers([*samples[-_RECENT_ROWS:], row], at)))
+            if all(own * steps[0] > 0 for own in steps):
+                clocked = True
+                # After a gap the time is still in order, but so is its sum.
+                if step * steps[0] > 0 and (not total or abs(step) <= 2 * max(map(abs, steps))):
+                    return False
+        if clocked or total or not self.numeric <= row.values:
+            return True
+        if extreme := _EXTREME.match(label):
+            pick = min if extreme[1].lower() == "min" else max
+            columns = [_numbers([row, *samples], at) for at in self.numeric]
+            return all(own[0] == pick(own[len(rows) < FOOTER_ROWS :]) for own in columns)
+        return not any(own[column] for own in samples)
+
+
+def _numbers(rows: Sequence[Row], column: int) -> list[float]:
+    values = (number(row[column], "," if "," in row[column] and "." not in row[column] else ".") for row in rows)
+    return [math.nan if value is None else value for value in values]

@@ -6,6 +6,7 @@ from typing import Any
 
 from dynid._data.column import Column
 from dynid._data.limits import check_table
+from dynid._data.rows import Row
 from dynid._data.stated import Stated
 from dynid._data.units import split_unit
 
@@ -34,6 +35,8 @@ class Table:
         The rows above which the header stands again.
     time
         The time column, if it is known already.
+    opening
+        The first rows as a text file or a sheet spells them.
     """
 
     source: str
@@ -48,6 +51,7 @@ class Table:
     stated: Stated | None = None
     restarts: tuple[int, ...] = ()
     time: int | None = None
+    opening: Sequence[Row] = ()
 
     @classmethod
     def of(cls, source: str, columns: list[Column], **facts: Any) -> "Table":
