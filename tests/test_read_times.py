@@ -228,3 +228,30 @@ def test_unfamiliar_stamps_are_not_passed_over(timed):
 @pytest.mark.parametrize("times", [[0, 1000, 2000, 3000, 4000, 5000, 10000], [0, 10, 20, 30, 40, 50, 100, 5000, 10000]])
 def test_round_elapsed_times_are_no_times_of_day(timed, times):
     assert_array_equal(timed(times).time, times)
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "seconds"),
+    [
+        ("Year,Month,Day", ["2024,2,28", "2024,2,29", "2024,3,2"], 86400),
+        ("day,month,year,hour", ["31,Dec,2023,23", "1,Jan,2024,0", "1,Jan,2024,2"], 3600),
+        ("YY,MM,DD,hh,mm", ["24,01,31,23,50", "24,02,01,00,00", "24,02,01,00,20"], 600),
+        ("year,month,day,hour,minute,second", ["2024,1,1,9,59,59.5", "2024,1,1,10,0,0", "2024,1,1,10,0,1"], 0.5),
+        ("year,month,day,time", ["2024,1,31,23:00:00", "2024,2,1,00:00:00", "2024,2,1,02:00:00"], 3600),
+        ("year,doy,hour", ["2023,365,2330", "2024,1,0", "2024,1,100"], 1800),
+        ("hour,min,sec", ["9,59,50", "10,0,0", "10,0,20"], 10),
+        ("year,month,day,t", ["2024,1,1,0", "2024,1,2,5", "2024,1,3,15"], 5),
+        ("", ["2024,1,31,23", "2024,2,1,0", "2024,2,1,2"], 3600),
+    ],
+)
+def test_a_column_for_each_part_of_the_time(file, header, times, seconds):
+    text = f"{header},y\n" * bool(header) + "".join(f"{time},{k % 2}.5\n" for k, time in enumerate(times))
+    assert_allclose(read(file(text), outputs="y" if header else 5).time, [0, seconds, 3 * seconds])
+
+
+@pytest.mark.parametrize("parts", ["2024,13,1,0", "2024,1,1,77", "2024,1,1,", "2024,1,,3"])
+def test_a_faulty_part_of_the_time_is_named(file, parts):
+    path = file(f"year,month,day,hour,y\n2024,1,1,0,1\n2024,1,1,1,2\n{parts},1\n")
+    with pytest.raises(InputError, match="line 4"):
+        read(path, outputs="y")
+    assert len(read(path, outputs="y", dt=1)) == 3
