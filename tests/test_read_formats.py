@@ -244,3 +244,13 @@ def test_an_index_of_dates_as_objects_is_the_time():
 
 def test_an_unused_column_of_a_frame_may_be_nested():
     assert read(pl.DataFrame(SIGNALS).with_columns(both=pl.struct("u", "y")), outputs="y").dt == 0.5
+
+
+def test_the_step_of_another_structure_is_not_taken(file):
+    run, controller = {"y": np.array([1.0, 3, 2, 5, 4])}, {"Ts": 0.5}
+    path = file(matlab({"run": run, "controller": controller}))
+    with pytest.raises(InputError, match=r"controller\.Ts = 0\.5, outside.*--dt"):
+        read(path, outputs="y")
+    assert read(path, outputs="y", dt=2).dt == 2
+    assert read(file(matlab({"run": run, "controller": controller, "Ts": 3.0})), outputs="y").dt == 3
+    assert read(file(matlab({"run": run | {"info": {"Ts": 4.0}}, "controller": controller})), outputs="y").dt == 4

@@ -130,18 +130,34 @@ def _step(variables: dict[str, Any]) -> Stated | None:
     return stated_step(f"{name.rpartition('.')[2]} = {value}" for name, value in scalars.items())
 
 
+def _own_step(variables: dict[str, Any], signals: Collection[str]) -> Stated | None:
+    """The step in the signals' structure, or around it. That of another structure may be a controller's or a run's."""
+    owners = {name.rpartition(".")[0] for name in signals}
+
+    def related(name: str) -> bool:
+        own = name.rpartition(".")[0]
+        return not own or any(f"{owner}.".startswith(f"{own}.") or own.startswith(f"{owner}.") for owner in owners)
+
+    if stated := _step({name: value for name, value in variables.items() if related(name)}):
+        return stated
+    others = (name for name, value in variables.items() if _step({name: value}))
+    return next((Stated(f"{name} = {variables[name]}, outside the signals' structure", None) for name in others), None)
+
+
 def _table(variables: dict[str, Any], skipped: list[str], source: str, wanted: Collection[str]) -> Table:
     """The signals that are as long as the wanted ones, or else those that hold the most values."""
     wanted = {fold(name) for name in wanted}
     arrays = {name: np.squeeze(np.asarray(value)) for name, value in _own_structure(variables, wanted).items()}
-    stated = _step(arrays)
+    scalars = {name: array for name, array in arrays.items() if not array.ndim}
     arrays = {name: array for name, array in arrays.items() if array.ndim and array.size}
     nameless = [array.ndim for array in arrays.values()] == [2] or list(arrays) == [""]
     lengths = {len(array) for array in arrays.values() if array.ndim == 1}
     by_length: dict[int, list[Column]] = {}
+    origins: dict[Column, str] = {}
     for name, array in arrays.items():
         for column in _columns("" if nameless else name, array, lengths, source):
             by_length.setdefault(len(column.values), []).append(column)
+            origins[column] = name
     objects = f"{', '.join(map(repr, skipped))} in {source}: objects such as tables are not read. Save plain arrays."
     if any(wanted & spellings(name) for name in skipped) or (skipped and not by_length):
         raise InputError(f"Cannot use {objects}")
@@ -163,5 +179,7 @@ def _table(variables: dict[str, Any], skipped: list[str], source: str, wanted: C
         [f"Left out of {source}, for their other lengths: {', '.join(others[:20])}."] if others and not wanted else []
     )
     notes += [f"Skipped {objects}"] if skipped else []
+    signals = [column for column in by_length[rows] if wanted & spellings(column.name)] or by_length[rows]
+    stated = _own_step(scalars, [origins[column] for column in signals])
     numbered = all(column.name.isdigit() for column in by_length[rows])
     return Table.of(source, by_length[rows], has_header=not numbered, notes=tuple(notes), stated=stated)
