@@ -361,3 +361,10 @@ def test_a_last_line_cut_in_a_number_is_left_out(file, text, either_parser):
 )
 def test_a_whole_last_line_is_kept(file, text, either_parser):
     assert read(file("t,u,y\n" + text), outputs="y")["y"][-1] == 12.2
+
+
+def test_an_argument_is_no_unit(file):
+    plain = ["V(in)", "V(d)", "I(R1)", "V(a)/V(b)", "der(x)", "der(h)", "y(t)"]
+    units = {"I(mA)": "mA", "V(L)": "L", "d(mm)": "mm", "Stroke(in)": "in", "Q(gpm)": "gpm", "V (in)": "in"}
+    names = [*plain, *units]
+    assert read(file(f"t,{','.join(names)}\n" + rows("{t}" + ",{y}" * len(names))), outputs=names).units == units

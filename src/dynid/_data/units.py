@@ -33,6 +33,9 @@ _BRACKETED = re.compile(r"(.*\S)\s*(?:\[([^\[\]]*)\]|\(((?:[^()]|\([^()]*\))*)\)
 _SEPARATED = re.compile(r"(.*?\S)(?: / |, | in )(\S+)")
 _JOINED = re.compile(r"(.+?)[/_](.+)")
 _LONGEST_NAME = 200
+_FUNCTION = re.compile(r"der|pre|d|ddt|diff|delta|abs|sqrt|exp|ln|log\d*|a?(?:sin|cos|tan)h?|re|im|real|imag|mag|ph")
+# A circuit simulator's voltage at a node and current through a part.
+_PROBE = re.compile(r"v(?:[mpri]|db)?|i[bcdegsx]?")
 
 
 def measure(unit: str) -> tuple[str, float] | None:
@@ -72,7 +75,8 @@ def split_unit(name: str) -> tuple[str, str]:
         # "Temp, °C (serial: 12)" has a remark after its unit.
         if ": " in unit and (inner := split_unit(match[1]))[1]:
             return inner
-        return match[1].rstrip("_"), bare(unit)
+        attached = match[3] is not None and name[len(match[1])] == "("
+        return match[1].rstrip("_"), "" if attached and _is_argument(match[1], unit) else bare(unit)
     if seconds_in(alone := bare(name.removeprefix("in "))) and alone != name:
         return name, alone
     if (match := _SEPARATED.fullmatch(name)) and (is_unit(match[2]) or " / " in name):
@@ -82,6 +86,17 @@ def split_unit(name: str) -> tuple[str, str]:
     if match and measure(match[2]) and (name[len(match[1])] == "/" or match[1] == "t" or "time" in match[1].lower()):
         return match[1], match[2]
     return name, ""
+
+
+def _is_argument(stem: str, inner: str) -> bool:
+    """Whether the brackets right after a stem belong to the name, as in ``der(x)``, ``V(in)`` and ``y(t)``."""
+    word = re.split(r"[\s.*/+-]", stem)[-1]
+    # d(mm) is a distance.
+    if _FUNCTION.fullmatch(word) and not (word == "d" and is_unit(inner)):
+        return True
+    if _PROBE.fullmatch(word.lower()) and (not is_unit(inner) or inner in ("d", "g", "s", "D", "G", "S")):
+        return True
+    return re.fullmatch(r"[tkn](?:[+-]\d+)?", inner) is not None and len(word) < 3
 
 
 def check_same(units: dict[str, str], expected: dict[str, str], where: str) -> None:
