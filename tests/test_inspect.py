@@ -113,3 +113,19 @@ def test_a_sentinel_stops_a_fit_until_it_is_named_and_the_model_remembers_it(cli
 
     frame.rename(columns={"y [m]": "y [mm]"})[:50].to_csv("other.csv", index=False)
     assert "'y' is in mm here, but in m in the model" in cli("simulate m.dynid other.csv", status=2)
+
+
+@pytest.mark.parametrize("header", ["time,tag,value,quality\n", "time,what,value,quality\n", ""])
+def test_inspect_lists_a_historians_tags(cli, file, header):
+    steps = {"FIC1.PV": 1, "TI2.PV": 2}
+    lines = (f"10:00:{k:02},{tag},{NOISE[k]},Good\n" for tag, step in steps.items() for k in range(0, 40, step))
+    file(header + "".join(lines))
+    facts = json.loads(cli("inspect data.csv --json"))
+    assert {tag: signal["every"] for tag, signal in facts["signals"].items()} == steps
+    assert (facts["rows"], facts["dt"]) == (40, 1) and "backwards" not in str(facts["notes"])
+
+
+@pytest.mark.parametrize(("label", "period"), [("run", 20), ("quality", 40)])
+def test_runs_and_qualities_are_no_tags(cli, file, label, period):
+    file(f"time,{label},value\n" + "".join(f"{k % period},{'ab'[k // 20]},{NOISE[k]}\n" for k in range(40)))
+    assert list(json.loads(cli("inspect data.csv --json"))["signals"]) == ["value"]

@@ -113,10 +113,9 @@ def test_each_export_reads_as_the_clean_file(file, form, either_parser):
     u, y = names.split() if isinstance(names, str) else names
     data = read(file(text), inputs=u, outputs=y)
     assert_array_equal([data.time, data[u], data[y]], [T, U, Y])
-    if not form.startswith("tags"):
-        facts = describe(file(text))
-        assert (facts["rows"], facts["dt"]) == (12, 0.25)
-        assert any(u.lower() in name.lower() for name in facts["columns"])
+    facts = describe(file(text))
+    assert (facts["rows"], facts["dt"]) == (12, 0.25)
+    assert any(u.lower() in name.lower() for name in facts["columns"])
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from dynid._data.data import Data
 from dynid._data.edges import without_leading_numbers
 from dynid._data.limits import within_memory
 from dynid._data.request import Request
-from dynid._data.reshaping import on_one_clock
+from dynid._data.reshaping import on_one_clock, with_all_tags
 from dynid._data.rows import is_text
 from dynid._data.selection import select
 from dynid._data.sentinels import find_sentinel, measured
@@ -42,6 +42,8 @@ def describe(path: str | os.PathLike[str], request: Request | None = None) -> di
         notes.append(str(error))
     with suppress(InputError):
         table = on_one_clock(table, (), request.time, request.conventions)
+        if request.experiment is None:
+            table = with_all_tags(table, request.time, request.conventions)
     found = roles.locate(table, request.names)
     for name in request.names:
         if name not in found:

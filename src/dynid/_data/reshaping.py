@@ -25,6 +25,8 @@ from dynid._types import Integers
 
 _OWN_TIME = re.compile(rf"(?:.*[\W_])?(?i:{TIME_WORD})(?i:[ _]?stamp)?(?:[\W\d_].*)?|t(?:_\w+|\.?\d+)(?:\W.*)?")
 _VALUE = re.compile(r"_?(?:value|val|wert|valeur|valor|reading|result)")
+_TAG = re.compile(r"(?:tag|signal|variable|channel|sensor|point|item|parameter|metric)(?:[ _]?(?:name|id|path))?|name")
+_RUN = re.compile(r"(?:run|experiment|batch|trial|test|subject)(?:[ _]?(?:name|id))?")
 _UNIT = re.compile(r"units?|uom|einheit")
 # Times that differ by less than this part of the shortest step are one moment.
 _JITTER = 0.1
@@ -107,6 +109,36 @@ def _from_tags(table: Table, lacking: list[str], time: str | None, conventions: 
                 break
     else:
         return None
+    return _by_tag(table, index, tags, time, conventions)
+
+
+def with_all_tags(table: Table, time: str | None, conventions: Conventions) -> Table:
+    """A historian's list with a column for each tag. Any other table, such as one of labelled runs, as it is."""
+    names = [fold(name) for name in table.names]
+    if table.time is not None:
+        return table
+    texts = [at for at in range(len(names)) if is_text(table.column(at).first()) and not _RUN.fullmatch(names[at])]
+    valued = any(map(_VALUE.fullmatch, names)) or (not table.has_header and len(names) < 5)
+    named = [at for at in texts if _TAG.fullmatch(names[at])]
+    for index in named or (texts if valued else []):
+        tags = {tag: rows for tag, rows in table.labels(index).groups().items() if tag}
+        if 1 < len(tags) <= table.rows / 2 and (named or _tells_apart(table, index, time)):
+            joined = _by_tag(table, index, tags, time, conventions)
+            return replace(joined, notes=(*joined.notes, "Give these tags as -y and -u (outputs=, inputs=)."))
+    return table
+
+
+def _tells_apart(table: Table, index: int, time: str | None) -> bool:
+    """Whether times recur, but hardly ever under one label. A column of states or of qualities does not do that."""
+    clock = roles.locate(table, [time]).get(time) if time else roles.plain_time(table, [index])
+    if clock is None:
+        return False
+    times = roles.time_column(table, clock).text()
+    return 1.2 * len(set(times)) < len(set(zip(times, table.labels(index).text(), strict=True))) > 0.9 * table.rows
+
+
+def _by_tag(table: Table, index: int, tags: dict[str, Integers], time: str | None, conventions: Conventions) -> Table:
+    """A column for each of the `tags`, which are labels in the column at `index`."""
     named = roles.locate(table, [time] if time else [])
     if (clock := named.get(time or "")) is None and (clock := roles.plain_time(table, [index])) is None:
         raise InputError(f"'{next(iter(tags))}' is a tag in {table.source}, which has no time. {roles.ASK_FOR_TIME}")
