@@ -367,3 +367,27 @@ def test_an_argument_is_no_unit(file):
     units = {"I(mA)": "mA", "V(L)": "L", "d(mm)": "mm", "Stroke(in)": "in", "Q(gpm)": "gpm", "V (in)": "in"}
     names = [*plain, *units]
     assert read(file(f"t,{','.join(names)}\n" + rows("{t}" + ",{y}" * len(names))), outputs=names).units == units
+
+
+@pytest.mark.parametrize("separator", " \t,;")
+@pytest.mark.parametrize(
+    ("header", "pattern"),
+    [
+        ('"t" "u" "y"', '"{n}" {t} {u} {y}'),
+        ('"t" "u" "y"', '"s{n}" {t} {u} {y}'),
+        ('"u" "y"', '"{n}" {u} {y}'),
+        ('"y"', '"{n}" {y}'),
+        ("t u y", "{n} {t} {u} {y}"),
+        ("u t y", "s{n} {u} {t} {y}"),
+    ],
+)
+def test_the_row_names_of_r(file, header, pattern, separator, either_parser):
+    lines = [header, *(pattern.format(n=k + 1, t=T[k], u=U[k], y=Y[k]) for k in range(12))]
+    data = read(file("\n".join(lines).replace(" ", separator) + "\n"), outputs="y")
+    assert_array_equal([data.time, data["y"]], [T if "t" in header else np.arange(12), Y])
+
+
+@pytest.mark.parametrize("header", ["t y", "u y"])
+def test_a_header_that_may_lack_its_last_name_is_refused(file, header):
+    with pytest.raises(InputError, match=r"has 3.*row names"):
+        read(file(header + "\n" + "".join(f"{k + 1} {U[k]} {Y[k]}\n" for k in range(12))), outputs="y")

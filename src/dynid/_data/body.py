@@ -152,6 +152,8 @@ class Body(Samples):
                     f"The table has {self.width} columns, but {self.place(self.lines[index])} has {len(cells)} "
                     f"({' | '.join(cells)[:60]!r}). Give every column a name and every row one cell for each: write "
                     "NaN for a missing value, and quote a cell that holds the separator."
+                    + " If the first cells are row names, put a name for them in front of the header."
+                    * (not index and len(cells) == self.width + 1)
                 )
             if lacking is None and len(cells) <= max(self.layout.shape.numeric):
                 lacking = self.place(self.lines[index])

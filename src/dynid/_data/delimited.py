@@ -10,9 +10,10 @@ from itertools import islice, pairwise
 from dynid._data import limits
 from dynid._data.body import Body, Record, Samples, no_table
 from dynid._data.bulk import PIECE, Bulk, Irregular
-from dynid._data.cells import decimal_mark, is_number
+from dynid._data.cells import decimal_mark, is_number, number
 from dynid._data.edges import cut_short
 from dynid._data.layout import Layout, find_layout
+from dynid._data.names import ROW_NAMES, is_time_name
 from dynid._data.rows import FOOTER_ROWS, Row, Shape
 from dynid._data.separators import SPACES, Separator, find_separator, is_comment
 from dynid._data.table import Table
@@ -82,6 +83,8 @@ class _Text:
                 ]
             )
         body.notes += cut
+        if layout.names[0] == ROW_NAMES:
+            body.notes.append(f"Took the first cell of each row in {self.source} for the row's name, as R writes it.")
         table = body.table(self.source, mark, doubtful)
         grouping = {".": ",", ",": "."}[mark]
         if not doubtful and any(grouping in cell and is_number(cell) and not decimal_mark([cell]) for cell in numbers):
@@ -152,6 +155,7 @@ class _Text:
             # A lone quote in a title would swallow the table.
             if any(row.end - row.line > _FEWEST_LINES for row in rows):
                 rows = separator.each(plain)
+            rows = _with_row_names(rows, lines, shape, separator)
             marked = [line if is_comment(line) else "" for line in lines]
             comments = separator.each(line.lstrip().lstrip("#%/") for line in marked) + separator.each(marked)
             layout = find_layout(rows, comments, shape, wanted)
@@ -207,6 +211,38 @@ class _Text:
 
 def _is_content(line: str) -> bool:
     return bool(line.strip(" \t,;")) and not is_comment(line)
+
+
+def _with_row_names(rows: list[Row], lines: list[str], shape: Shape, separator: Separator) -> list[Row]:
+    """The rows, with a name in front of a header that R wrote one cell shorter than the samples."""
+    at = next((at for at, row in enumerate(rows) if shape.fits(row) and len(row.cells) == shape.cells), 0)
+    if not at or (header := rows[at - 1]).values or not len(header.cells) == len(header.texts) == shape.cells - 1:
+        return rows
+    samples = [row for row in rows[at : at + _PROBE_LINES] if len(row.cells) == shape.cells]
+    firsts = [row[0] for row in samples]
+    if shape.width < shape.cells or len(set(firsts)) < len(firsts):
+        return rows
+
+    def is_clock(column: int) -> bool:
+        if all(column in row.values and not is_number(row[column]) for row in samples):
+            return True
+        values = [number(row[column].replace(",", "."), ".") or 0.0 for row in samples]
+        return len(values) > 2 and all(before < after for before, after in pairwise(values))
+
+    own = [lines[row.line].strip() for row in samples]
+    # R quotes names and row names, but no numbers.
+    quoted = all(line.startswith('"') and line.count('"') < 2 * shape.cells for line in own)
+    counted = firsts == [str(count) for count in range(1, len(firsts) + 1)]
+    # Between commas, 1,10,5 may be a time and the number 10,5.
+    plain = (counted or 0 in shape.textual) and (separator.character != "," or any("." in line for line in own))
+    timed = next((column for column, name in enumerate(header.cells) if is_time_name(name)), None)
+    if quoted and lines[header.line].lstrip().startswith('"'):
+        named = timed != 0 or is_number(firsts[0]) or not is_clock(0) or is_clock(1)
+    else:
+        named = plain and timed is not None and is_clock(timed + 1) and (not timed or not is_clock(timed))
+    if not named:
+        return rows
+    return [*rows[: at - 1], replace(header, cells=[ROW_NAMES, *header.cells]), *rows[at:]]
 
 
 def _decimal_marks(columns: list[list[str]], separator: str, given: str | None) -> tuple[str, str]:

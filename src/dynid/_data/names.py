@@ -6,6 +6,8 @@ from functools import lru_cache
 from dynid._data.cells import fold, unescape_formula
 from dynid._data.units import is_temperature, split_unit
 
+ROW_NAMES = "row.names"
+"""What R calls the first column of a file, to which its header gives no name."""
 TIME_WORD = r"time|zeit|uhrzeit|temps|heure|tiempo|hora|tempo|tijd|tid|czas|aika|время|时间|時間|時刻|시간"
 _TIME = re.compile(
     rf"(?:(?:elapsed|relative|rel\.?|local|utc|date)[ _/]?)?(?:{TIME_WORD})(?:[ _]?stamp)?(?:[ _](?:utc|local))?"

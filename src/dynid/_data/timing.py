@@ -8,6 +8,7 @@ import numpy as np
 from dynid._data import roles
 from dynid._data.clock import Clock
 from dynid._data.column import Column
+from dynid._data.names import ROW_NAMES
 from dynid._data.ordering import REVERSED, chronological
 from dynid._data.request import Request
 from dynid._data.table import Table
@@ -33,6 +34,8 @@ class Timing:
 
 def find_timing(table: Table, request: Request, found: dict[str, int], labels: Column | None) -> Timing:
     used = list(found.values())
+    if table.names[0] == ROW_NAMES and table.column(0).first() == "1":
+        used.append(0)
     if request.time in found:
         if request.dt is not None and not request.remembered:
             raise InputError("Give the time (--time, time=) or the step (--dt, dt=), not both.")
