@@ -308,6 +308,7 @@ def test_dimensions_and_gains_in_other_tables(file):
         "0,0,0\n" + LATE,
         "50.00,1.000,12.00\n" + LATE,
         "-0.25,3,12\n" + PLAIN,
+        "1,12\n" + rows("1{k:02}.5,{y}"),
         "".join(f"{12 * 0.8**k:g}\n" for k in range(13)),
         "".join(f"{12 - k},{k % 3}\n" for k in range(13)),
     ],
@@ -391,3 +392,7 @@ def test_the_row_names_of_r(file, header, pattern, separator, either_parser):
 def test_a_header_that_may_lack_its_last_name_is_refused(file, header):
     with pytest.raises(InputError, match=r"has 3.*row names"):
         read(file(header + "\n" + "".join(f"{k + 1} {U[k]} {Y[k]}\n" for k in range(12))), outputs="y")
+
+
+def test_time_columns_of_one_name_may_be_named(file):
+    assert_array_equal(read(file("Time,a,Time,b\n" + rows("{t},{u},{t},{y}")), outputs="b", time="Time")["b"], Y)

@@ -51,15 +51,19 @@ def without_leading_numbers(table: Table, request: Request) -> Table:
     One oddity is never enough, since a sample may come before a gap, or happen to equal the number of rows.
     """
     rows = table.opening[: table.rows]
-    if len(rows) <= _FEWEST_ROWS or request.experiment or request.conventions.time_format:
+    if len(rows) <= _FEWEST_ROWS or rows[0].texts or request.experiment or request.conventions.time_format:
         return table
     timed = [at for at, name in enumerate(table.names) if is_time_name(name, table.unit(at))]
-    found = roles.locate(table, request.names)
+    try:
+        found = roles.locate(table, request.names)
+    except InputError:
+        # Each signal may have a time column of the same name.
+        return table
     timed = [found[request.time]] if request.time in found else [at for at in timed if at not in found.values()]
     for column in sorted(rows[-1].values):
         if not is_number(rows[-1][column]):
             stray = is_number(rows[0][column]) and not any(is_number(row[column]) for row in rows[1:])
-            return _without(table, 1) if stray and not rows[0].texts else table
+            return _without(table, 1) if stray else table
     values = np.array([[_value(row[at]) for at in range(len(table.names))] for row in rows])
     clocks = {
         at: start
@@ -83,18 +87,19 @@ def without_leading_numbers(table: Table, request: Request) -> Table:
 
     def evident(at: int) -> bool:
         counts = _counts(table, rows[at], start)
-        if counts and (not table.has_header or odd[at] or leads[at] < 0):
-            return bool(leads[at] <= 0 or odd[at] or clock in counts or len(table.names) in values[at])
         if leads[at] < 0:
-            return odd[at] or bool(np.delete(apart[at], clock).any())
-        # People add a row for time zero by hand.
-        return odd[at] and bool(times[at])
+            return bool(counts or odd[at] or np.delete(apart[at], clock).any())
+        if counts and not table.has_header and (not leads[at] or (clock in counts and len(table.names) in values[at])):
+            return True
+        # A sample before a gap may have whole numbers, and people add a row for time zero by hand.
+        return _lacks_decimals(rows[at], rows[start:]) and bool(times[at] or counts)
 
     if all(map(evident, range(start))):
         return _without(table, start)
     place, name = table.values(clock).place(0), table.names[clock]
     remedy = "If it holds dimensions or gains, delete it or begin it with #"
-    if start == 1 and leads[0] <= 0 and request.dt is None and not (timed and leads[0] == 0):
+    disordered = leads[0] < 0 or (leads[0] == 0 and not timed and not table.has_header)
+    if start == 1 and disordered and request.dt is None and (timed or not table.stated):
         raise InputError(
             f"Column '{name}' {'runs backwards' if leads[0] else 'stands still'} only after {place}, so that may be "
             f"no sample. {remedy}; if it is a sample, correct its time or give the step with --dt (dt=)."
@@ -127,16 +132,22 @@ def _decimals(cell: str) -> int:
     return len(match[1]) if (match := re.search(r"[.,](\d*)", cell)) else 0
 
 
-def _written_apart(row: Row, samples: Sequence[Row]) -> bool:
-    """Whether the row lacks the fixed decimals of a column, or has only whole numbers where samples have fractions."""
-    fractional = 0
+def _lacks_decimals(row: Row, samples: Sequence[Row]) -> bool:
+    """Whether the row is without the decimals to which a column is padded."""
     for column in row.values:
-        cells = [sample[column] for sample in samples if column in sample.values]
+        cells, own = [sample[column] for sample in samples if column in sample.values], _decimals(row[column])
         counts = set(map(_decimals, cells))
-        if len(counts) == 1 and _decimals(row[column]) not in counts and any(map(_PADDED.search, cells)):
+        padded = any(_PADDED.search(cell) or (not own and cell.endswith((".0", ",0"))) for cell in cells)
+        if len(counts) == 1 and own not in counts and padded:
             return True
-        fractional += bool(counts) and 0 not in counts
-    return fractional > 1 and not any(_decimals(row[column]) for column in row.values)
+    return False
+
+
+def _written_apart(row: Row, samples: Sequence[Row]) -> bool:
+    """Whether the row lacks a column's fixed decimals, or has only whole numbers where the samples have fractions."""
+    fractional = sum(all(_decimals(sample[column]) for sample in samples) for column in row.values)
+    whole = not any(_decimals(row[column]) for column in row.values)
+    return (whole and fractional > 1) or _lacks_decimals(row, samples)
 
 
 def _stands_apart(own: Floats, samples: Floats) -> Booleans:

@@ -80,8 +80,7 @@ def _named_parts(table: Table) -> dict[str, int]:
 
 def _numbered_parts(table: Table, wanted: set[str]) -> dict[str, int]:
     """Without a header: a year, a month and a day in front, and as many more columns as tell the rows apart."""
-    first = table.column(0).first()
-    if len(table.names) < 4 or not re.fullmatch(r"(?:1[89]|20)\d\d", first):
+    if len(table.names) < 4 or not re.fullmatch(r"(?:1[89]|20)\d\d", table.column(0).first()):
         return {}
     parts, moments = {}, np.zeros(table.rows)
     ranges = {"year": 2100, "month": 13, "day": 32} | {part: end for part, (_, end) in _CLOCK_PARTS.items()}
