@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from plants import driven
+from plants import driven, rows
 
 import dynid
 
@@ -30,3 +30,12 @@ def test_a_long_pause_splits_a_record_without_inputs():
     data = dynid.Data(np.tile(np.exp(-0.02 * t) * np.cos(t), 2), time=np.r_[t, t + 1e7])
     result = dynid.fit(data, dynid.ARX(lags=2))
     assert "into 2 experiments" in str(result) and result.score.relative < 1e-3
+
+
+def test_equations_start_afresh_after_a_gap_or_say_why_they_cannot():
+    data = rows(driven(300), np.r_[:120, 180:300])
+    text = "y' = v\nv' = b*u - a*(y - 10) - 0.6*v"
+    found = dynid.fit(data, dynid.Equations(text)).parameters
+    assert (found["a"].value, found["b"].value) == pytest.approx((0.5, 1.0), rel=1e-4)
+    with pytest.raises(dynid.InputError, match=r"unknown from time 59\.5 to 90"):
+        dynid.fit(data, dynid.Equations(f"{text}\nv(0) = 0"))

@@ -168,18 +168,26 @@ def test_stopping_at_a_loss():
     assert total[-1] <= 0.05 < total[:-1].min()
 
 
+@pytest.fixture
+def ctrl_c():
+    """A process that was started in the background ignores it."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
 @pytest.mark.parametrize(
     "stop", [lambda: True, lambda: os.kill(os.getpid(), signal.SIGINT)], ids=["callback", "ctrl-c"]
 )
-def test_an_interrupted_fit_keeps_its_work_and_can_go_on(stop):
-    result = fitted(epochs=10**6, callback=lambda model: len(model.history["total"]) == 300 and stop())
+def test_an_interrupted_fit_keeps_its_work_and_can_go_on(stop, ctrl_c):
+    result = fitted(epochs=5000, callback=lambda model: len(model.history["total"]) == 300 and stop())
     assert (result.status, result.iterations) == ("interrupted", 300)
     total = fitted(start=result, epochs=100).model.history["total"]
     assert len(total) == 400
     assert total[300] < 2 * total[:300].min()
 
 
-def test_a_ctrl_c_after_the_last_epoch_loses_nothing(monkeypatch):
+def test_a_ctrl_c_after_the_last_epoch_loses_nothing(monkeypatch, ctrl_c):
     judged = dynid._search.fit.verdict
     monkeypatch.setattr(
         dynid._search.fit, "verdict", lambda *given: signal.raise_signal(signal.SIGINT) or judged(*given)

@@ -122,7 +122,7 @@ def test_a_noisy_limit_cycle_runs_freely():
     ("settings", "message"),
     [
         ({"features": "x1*q"}, "uses 'q', which is not one of: x1, x2"),
-        ({"features": "__import__('os').getcwd()"}, "contains"),
+        ({"features": "__import__('os').getcwd()"}, "no function '__import__'"),
         ({"features": "x1*"}, "is not an expression"),
         ({"features": "log(x1)"}, "is not finite"),
         ({"features": "+x1" * 200}, "the limit is 300"),

@@ -144,6 +144,10 @@ class Family(ABC):
         """The family and the record as they are to be fitted, when no other family competes."""
         return self, data
 
+    def given_equations(self, start: Model | None) -> str:
+        """The text that a `structured` family is to fit."""
+        raise NotImplementedError
+
     def worth_trying(self, task: Task) -> bool:
         """Whether the automatic choice should spend time on this family when another has already been fitted."""
         return True

@@ -23,6 +23,7 @@ from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import with_starts
 from dynid._families.judge import Fit, Judge
 from dynid._families.registry import AUTOMATIC, FAMILIES, family_named
+from dynid._language.system import bind
 from dynid._model.initial import whole_number
 from dynid._model.model import Model
 from dynid._model.records import Columns
@@ -30,7 +31,7 @@ from dynid._model.score import Score
 from dynid._search.checks import check_informative, check_record
 from dynid._search.contest import SOLVED, contest
 from dynid._search.holdout import PARTS, hold_out, judge_on
-from dynid._search.preparation import at_rest_before, split_at_gaps
+from dynid._search.preparation import at_rest_before, split_at_gaps, split_for_equations
 from dynid._search.progress import progress_bar
 from dynid._search.rehearsal import refit
 from dynid._search.result import Result
@@ -99,7 +100,8 @@ def fit(
         check_informative(data)
     if not (keep_spikes or structured or families[0].trained):
         data = without_spikes(data)
-    whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed, structured)
+    equations = families[0].given_equations(start) if structured else None
+    whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed, equations)
     whole = dataclasses.replace(whole, deadline=budget and began + _SEARCH_SHARE * budget)
     if validation is not None and not (keep_spikes or structured or families[0].trained):
         validation = without_spikes(whole.columns.arrange(validation)[0], "the validation record's ")
@@ -231,13 +233,19 @@ def _families(model: Any, start: Model | None, data: Data) -> tuple[list[Family]
     return [families[0].continuing(start)], data
 
 
-def _task(data: Data, start: Model | None, hold: Hold, seed: int, structured: bool) -> tuple[Task, tuple[str, ...]]:
-    """All the rows, judged by themselves."""
+def _task(
+    data: Data, start: Model | None, hold: Hold, seed: int, equations: str | None
+) -> tuple[Task, tuple[str, ...]]:
+    """All the rows, judged by themselves. `equations` are the user's, if the model is given by them."""
     if hold not in ("zero", "linear"):
         raise InputError(f"The hold must be 'zero' or 'linear', not {hold!r}.")
     columns = Columns.of(data) if start is None else Columns.of(start.columns.arrange(data)[0])
     given = columns.arrange(data)[1]
-    experiments, notes = given if structured else split_at_gaps(given, columns.dt), data.notes
+    structured, notes = equations is not None, data.notes
+    if equations is None:
+        experiments = split_at_gaps(given, columns.dt)
+    else:
+        experiments = split_for_equations(given, columns.dt, bind(equations, columns.inputs, columns.outputs))
     if len(experiments) > len(given):
         notes += (f"Long gaps split the record into {len(experiments)} experiments.",)
     # A condition such as a batch's temperature may be written once, and is not unknown in between.

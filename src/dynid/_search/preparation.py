@@ -1,5 +1,6 @@
 """Making a record's experiments fit to be simulated from their first row to their last."""
 
+import dataclasses
 import itertools
 from collections.abc import Sequence
 
@@ -7,9 +8,13 @@ import numpy as np
 
 from dynid._data.data import Experiment
 from dynid._dynamics.scaling import Scaling
+from dynid._errors import InputError
+from dynid._language.system import System
+from dynid._model.records import label_of
 
 _LONG_GAP = 20
 _LONG_PAUSE = 10
+_MOVES = 8
 _REST = 25
 
 
@@ -31,6 +36,26 @@ def split_at_gaps(experiments: Sequence[Experiment], dt: float) -> list[Experime
         edges = sorted({0, len(run), *breaks})
         pieces += [run.rows(first, last) for first, last in itertools.pairwise(edges) if not lost[first]]
     return [piece for piece in pieces if len(piece) > 1 and not np.isnan(piece.outputs).all()]
+
+
+def split_for_equations(experiments: Sequence[Experiment], dt: float, system: System) -> list[Experiment]:
+    """As `split_at_gaps`, but only where an input keeps moving. One that is set a few times, like a dose, is held."""
+    pieces = []
+    for run in experiments:
+        moves = max((np.count_nonzero(np.diff(u[~np.isnan(u)])) for u in run.inputs.T), default=0)
+        parts = split_at_gaps([run], dt) if moves >= max(_MOVES, len(run) / 50) else []
+        if len(parts) < 2:
+            pieces.append(run)
+            continue
+        if system.separate or len(system.free_starts) < len(system.states):
+            raise InputError(
+                f"The inputs of {run.name} are unknown from time {parts[0].time[-1]:.10g} to {parts[1].time[0]:.10g}, "
+                "and the rows after that have no known start or parameters of their own. Fill in the inputs, cut the "
+                "record there, or label the parts as experiments (--experiment)."
+            )
+        for number, part in enumerate(parts, 1):
+            pieces.append(dataclasses.replace(part, name=f"experiment '{label_of(run.name)}, part {number}'"))
+    return pieces
 
 
 def at_rest_before(experiments: Sequence[Experiment], dt: float, outputs: Scaling) -> list[Experiment] | None:

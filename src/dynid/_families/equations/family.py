@@ -106,6 +106,9 @@ class Equations(Family):
             refuse_columns(bind(self.text, data.input_names, data.output_names), data.unused_names, data.time_name)
         return self, data
 
+    def given_equations(self, start: Model | None) -> str:
+        return start.equations if start and self.source is None else self.text
+
     def allows(self, model: Model) -> bool:
         return model.family == self.name or (self.source is not None and isinstance(model.dynamics, EquationField))
 

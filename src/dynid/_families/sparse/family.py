@@ -100,6 +100,9 @@ class SparseODE(Family):
     def prepared(self, data: Data) -> tuple[Self, Data]:
         return self, Equations(self.equations).prepared(data)[1]
 
+    def given_equations(self, start: Model | None) -> str:
+        return Equations(self.equations).text
+
     def allows(self, model: Model) -> bool:
         field = model.dynamics
         return isinstance(field, EquationField) and (bool(field.system.unknowns) or super().allows(model))
