@@ -82,8 +82,15 @@ class NeuralStateSpace(Family):
             return self._cross_validated(task, designs)
         candidates = [design.started(task.sampled(SEARCH_ROWS // 2)) for design in designs]
         if any(candidate.integrates for candidate in candidates):
-            # Short blocks do not show a drift. And a held-out drift is one random draw, too little to justify growth.
-            narrow = (dataclasses.replace(design, width=self.width or min(design.width, 6)) for design in designs)
+            # Short blocks do not show a drift, and a held-out drift is one random draw: too little to justify more
+            # states or units than the fewest, which then drift on other inputs.
+            least = min(design.states for design in designs)
+            narrow = [
+                dataclasses.replace(design, width=self.width or min(design.width, 4), attempt=design.attempt + more)
+                for design in designs
+                for more in (0, 100)
+                if design.states == least
+            ]
             return _race([design.started(task.sampled(3 * SEARCH_ROWS)) for design in narrow]).fit
         leader = _race(candidates)
         if task.rows > SEARCH_ROWS // 2:
