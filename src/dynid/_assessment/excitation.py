@@ -50,7 +50,10 @@ def _evidence_of_model(fit: Fit, judge: Judge) -> float:
     residuals, inputs = judge.residuals(fit.model, None), np.concatenate([run.inputs for run in judge.experiments])
     independent = (~np.isnan(residuals)).sum() / correlation_time(np.clip(residuals, -LOST, LOST))
     ends = np.fmin.reduce(inputs) + np.fmax.reduce(inputs)
-    return independent * math.log(max(error(lambda u: u[::-1]), error(lambda u: ends - u)) / mean_square(residuals))
+    # However few they are, chance does not make them thirty times smaller.
+    return max(independent, 6) * math.log(
+        max(error(lambda u: u[::-1]), error(lambda u: ends - u)) / mean_square(residuals)
+    )
 
 
 def _evidence_of_regression(task: Task) -> float:

@@ -31,7 +31,7 @@ class Design:
     """How a candidate starts: from this `linear` model, grown to `states`, with the weights of draw `attempt`.
 
     Its `poles` are free only if the linear model says little about them. If it is `integrating`, a pole that is
-    merely slow is taken for an integrator.
+    merely slow is taken for an integrator. If it is `affine`, the layer does not read the inputs.
     """
 
     linear: Model
@@ -41,6 +41,7 @@ class Design:
     predicting: bool = False
     poles: bool = False
     integrating: bool = False
+    affine: bool = False
 
     def started(self, task: Task) -> "Candidate":
         view, random = Delayed(task, Delays.of(self.linear)), task.random(self.states, self.attempt)
@@ -51,7 +52,11 @@ class Design:
             model, blind = integrators_first(model, max(map(len, view.tracks)), self.integrating)
             model = stabilised(model)
         poles = self.predicting or (self.poles and not blind)
-        return Candidate.of(view, *with_layer(view, model, blind, self.width, random), self.predicting, poles)
+        neural, starts = with_layer(view, model, blind, self.width, random)
+        if self.affine:
+            inner = neural.blocks["inner"]
+            neural = neural.with_blocks(inner=inner * (np.arange(inner.shape[1]) < neural.states))
+        return Candidate.of(view, neural, starts, self.predicting, poles)
 
 
 @dataclass(frozen=True, eq=False)

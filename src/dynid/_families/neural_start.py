@@ -123,7 +123,7 @@ def priors(view: Delayed, model: NeuralPredictor, *, predicting: bool, poles: bo
     """The arguments of `FreeRun.of`. Unless the `poles` are free, A is held as the linear fit found it."""
     blocks, n = model.blocks, model.states
     inner, outer = _connections(view, model)
-    inner[:, :n] &= blocks["inner"][:, :n].any(axis=0)
+    inner &= blocks["inner"].any(axis=0)
     system = np.ones(model.layout["system"], bool)
     system[:n, :n], system[n:, n:] = poles, view.direct
     # A slow state adds up what it is given, so its weights are expected to be as small as its linear steps.

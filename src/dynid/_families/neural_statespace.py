@@ -82,16 +82,7 @@ class NeuralStateSpace(Family):
             return self._cross_validated(task, designs)
         candidates = [design.started(task.sampled(SEARCH_ROWS // 2)) for design in designs]
         if any(candidate.integrates for candidate in candidates):
-            # Short blocks do not show a drift, and a held-out drift is one random draw: too little to justify more
-            # states or units than the fewest, which then drift on other inputs.
-            least = min(design.states for design in designs)
-            narrow = [
-                dataclasses.replace(design, width=self.width or min(design.width, 4), attempt=design.attempt + more)
-                for design in designs
-                for more in (0, 100)
-                if design.states == least
-            ]
-            return _race([design.started(task.sampled(3 * SEARCH_ROWS)) for design in narrow]).fit
+            return self._integrating(task.sampled(3 * SEARCH_ROWS), designs).fit
         leader = _race(candidates)
         if task.rows > SEARCH_ROWS // 2:
             leader = Candidate.resumed(leader.fit.model, task.sampled(SEARCH_ROWS)).advanced(60)
@@ -146,6 +137,23 @@ class NeuralStateSpace(Family):
                 again = attempt >= len(orders)
                 designs.append(Design(fitting[0].model, states, width, attempt, predicting, error > _POOR, again))
         return designs
+
+    def _integrating(self, task: Task, designs: list[Design]) -> Candidate:
+        """Short blocks do not show a drift, and a held-out drift is one random draw, so the smallest form is favoured.
+
+        Any bend in the inputs that the record does not pin down would turn their ripple into a drift.
+        """
+        least = min(design.states for design in designs)
+        small = [dataclasses.replace(d, width=self.width or min(d.width, 4)) for d in designs if d.states == least]
+        affine, bent = (
+            _race([dataclasses.replace(design, affine=affine).started(task) for design in small])
+            for affine in (True, False)
+        )
+        return (
+            bent
+            if max(_error(bent), 100 * EXACT) < 0.5 * _error(affine) and bent.run.error < 0.5 * affine.run.error
+            else affine
+        )
 
     def _cross_validated(self, task: Task, designs: list[Design]) -> Fit:
         """On a short record each fit is quick, and its luck matters as much as its sizes."""
