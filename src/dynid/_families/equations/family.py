@@ -145,8 +145,8 @@ class Equations(Family):
         weighting = Weighting.stated(system, record, self.weights == "equal")
         best, *rivals = Final(search, whole, weighting, self.width, self.stiffness).optima()
         problem, notes = fitted_problem(best, rivals)
-        noise = process_noise(best)
-        model = Model(self.name, self._settings(best, noise[0]), columns, **model_parts(best, *noise))
+        stiffness, share = process_noise(best)
+        model = Model(self.name, self._settings(best, stiffness), columns, **model_parts(best, stiffness, share))
         size = round(best.fitted)
         return Fit(
             model,

@@ -12,7 +12,6 @@ from dynid._dynamics.equations import MAX_TRIES, TOLERANCE
 from dynid._dynamics.guided import GuidedField
 from dynid._families.annealing import NOISE_FLOOR
 from dynid._families.equations.candidate import Candidate
-from dynid._families.equations.finishing import process_noise
 from dynid._families.equations.search import PULLS
 from dynid._families.fitted import FittedProblem, Optimum
 from dynid._language.syntax import Name, start_of
@@ -21,9 +20,9 @@ from dynid._solvers.shooting import Shooting
 from dynid._types import Floats
 
 
-def model_parts(fit: Candidate, *noise: float) -> dict[str, Any]:
-    """`noise` is its `process_noise`, if that is known already."""
-    record, (stiffness, share) = fit.record, noise or process_noise(fit)
+def model_parts(fit: Candidate, stiffness: float, share: float) -> dict[str, Any]:
+    """`stiffness` and `share` are its `process_noise`."""
+    record = fit.record
     factors = fit.weighting.misfit(record).weigh(fit.run[1], record.measured)[1]
     # The filter knows one deviation for each output, so one that varies is taken at its median.
     typical = np.array([np.median(column[column > 0]) if column.any() else 1.0 for column in factors.T])
