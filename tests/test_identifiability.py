@@ -69,12 +69,17 @@ def test_a_rival_optimum_is_named_until_bounds_rule_it_out():
     result = fitted(data, text)
     assert (result.states["g"], result.identifiability["ka"], result.sensor) == ("arbitrary", "ambiguous", "g")
     assert "Another optimum" in str(result)
+    again = dynid.fit(data, start=result)
+    assert (again.states, again.identifiability) == (result.states, result.identifiability)
+    assert again.model.parameters == pytest.approx(result.model.parameters, rel=1e-3)
     assert fitted(data, f"{text}\nka in [1, 10]").states["g"] == "determined"
 
 
 def test_a_guess_settles_a_sign():
     data, text = sampled(lambda x, v: [v * v - x, -0.5 * v], [0, 2], 8, {"x": 0}), "x' = v^2 - x\nv' = -k*v"
-    assert [fitted(data, text + guess).states["v"] for guess in ("", "\nv(0) ~ 1")] == ["up-to-scale", "determined"]
+    plain, guessed = (fitted(data, text + guess) for guess in ("", "\nv(0) ~ 1"))
+    assert (plain.states["v"], guessed.states["v"]) == ("up-to-scale", "determined")
+    assert dynid.fit(data, start=plain).states["v"] == "up-to-scale"
 
 
 @pytest.mark.parametrize(("first", "verdict"), [("0.3*x2", "determined"), ("unknown(x2)", "arbitrary")])

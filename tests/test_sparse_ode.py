@@ -76,6 +76,7 @@ def test_a_saved_model_runs_and_goes_on(lorenz, tmp_path):
     assert loaded.simulate(data, initial="fitted").score.relative < 0.012
     again = dynid.fit(data, start=loaded)
     assert repr(again.model) == repr(result.model)
+    assert again.states["hidden1"] == "arbitrary"
     assert again.parameters["k3"].value == pytest.approx(result.parameters["k3"].value, rel=1e-3)
 
 

@@ -1,7 +1,9 @@
 """Where the fits of a search start."""
 
+import dataclasses
 import functools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,10 +29,14 @@ TERM_SPREADS = {"affine": 9.0, "quadratic": 1.0, "inner": 4.0, "inner_bias": 4.0
 
 @dataclass(frozen=True, eq=False)
 class Draws:
-    """Starting values for `field`: first the guesses, then others that are more and more unlike them."""
+    """Starting values for `field`: first the guesses, then others that are more and more unlike them.
+
+    `earlier` values take the place of the text's guesses. They stay out of the text, where they would settle signs.
+    """
 
     record: EquationRecord
     field: GuidedField
+    earlier: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @functools.cached_property
     def _balance(self) -> Balance:
@@ -43,8 +49,11 @@ class Draws:
 
     @functools.cached_property
     def guesses(self) -> dict[str, float]:
-        return {
-            name: guess.value for name, guess in self.field.system.document.guesses.items() if guess.value is not None
+        system = self.field.system
+        written = {name: guess.value for name, guess in system.document.guesses.items() if guess.value is not None}
+        return written | {
+            name: min(max(value, system.guess(name).lower), system.guess(name).upper)
+            for name, value in self.earlier.items()
         }
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
@@ -23,13 +23,15 @@ from dynid._families.field_fit import RUNGS
 from dynid._families.judge import Fit
 from dynid._families.sizes import MAX_WIDTH, check_size
 from dynid._language.document import parse
-from dynid._language.rewriting import with_guesses
 from dynid._language.slips import doubts, refuse_columns
 from dynid._language.sources import text_from
 from dynid._language.system import bind
 from dynid._model.model import Model
 
 MAX_ATTEMPTS = 10_000
+_ONE_START = (
+    "Only the earlier optimum was followed, so the verdict knows no rival. Give attempts (--attempts) for more."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,10 +112,10 @@ class Equations(Family):
         return model.family == self.name or (self.source is not None and isinstance(model.dynamics, EquationField))
 
     def search(self, task: Task) -> Fit:
-        return self._fitted(task, None)
+        return self._fitted(task, {}, None)
 
     def refine(self, fit: Fit, task: Task) -> Fit:
-        """Other equations take the earlier values as guesses. The same ones go on from where they were."""
+        """The earlier values are the guesses. The other starts still run, since the verdict needs their optima."""
         model, earlier = fit.model, fit.model.dynamics
         assert isinstance(earlier, EquationField)
         if self.source is None:
@@ -124,20 +126,23 @@ class Equations(Family):
         values = {
             name: guess.value for name, guess in known.items() if name in system.fitted and guess.value is not None
         }
-        guessed = dataclasses.replace(self, source=with_guesses(self.text, values))
         if self.text != earlier.text:
-            return guessed.search(task)
-        return dataclasses.replace(guessed, attempts=self.attempts or 1)._fitted(task, earlier)
+            return self._fitted(task, values, None)
+        if self.attempts or not system.unknowns:
+            return self._fitted(task, values, earlier)
+        # Fresh starts would have to learn the unknown terms anew.
+        refit = dataclasses.replace(self, attempts=1)._fitted(task, values, earlier)
+        return dataclasses.replace(refit, notes=(*refit.notes, _ONE_START))
 
-    def _fitted(self, task: Task, earlier: EquationField | None) -> Fit:
+    def _fitted(self, task: Task, values: Mapping[str, float], earlier: EquationField | None) -> Fit:
         columns, record = task.columns, EquationRecord.of(task)
         field = GuidedField.of(self.text, columns.inputs, columns.outputs, record.stage)
         system = field.system
         unknowns = len(system.shared) + field.runs * (len(system.separate) + len(system.free_starts))
         task.require(unknowns + sum(len(term.arguments) + 1 for term in system.unknowns), "this system")
         check_noises(system, task.experiments)
-        whole = Draws(record, field)
-        draws = whole if (short := record.shortened()) is record else Draws(short, field)
+        whole = Draws(record, field, values)
+        draws = whole if (short := record.shortened()) is record else Draws(short, field, values)
         search = Search(
             task, draws, self.attempts, earlier.implicit or None if earlier and self.implicit is None else self.implicit
         )

@@ -28,7 +28,7 @@ from dynid._families.sparse.polishing import Lead, packed
 from dynid._families.sparse.reduction import libraries_for, reduced
 from dynid._families.sparse.sizes import SizeSearch
 from dynid._families.sparse.thinning import Explorer
-from dynid._families.sparse.wording import Wording
+from dynid._families.sparse.wording import HIDDEN_REMARK, Wording
 from dynid._families.state_names import check_states, hidden_names
 from dynid._language.syntax import Mistake, Reader, names_in, parse_expression
 from dynid._language.system import TIME, bind
@@ -112,10 +112,13 @@ class SparseODE(Family):
         assert isinstance(fit.model.dynamics, EquationField)
         if self.equations is not None or fit.model.dynamics.system.unknowns:
             return self._reduced(task, fit)
-        refit = Equations().refine(fit, task)
+        refit = Equations(attempts=1).refine(fit, task)
         kept = {name: value for name, value in fit.model.settings.items() if name != "stiffness"}
         kept |= {name: value for name, value in refit.model.settings.items() if name == "stiffness"}
-        return dataclasses.replace(refit, model=refit.model.replace(family=self.name, settings=kept))
+        model = refit.model.replace(family=self.name, settings=kept)
+        # A model does not keep the rivals, which alone could vouch for the coordinates that the search chose.
+        chosen = model.hidden_names if HIDDEN_REMARK in model.equations else ()
+        return dataclasses.replace(refit, model=model, coordinates=dict.fromkeys(chosen, "arbitrary"))
 
     def _reduced(self, task: Task, earlier: Fit | None) -> Fit:
         known = Equations(self.equations)

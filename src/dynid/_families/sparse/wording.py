@@ -15,7 +15,7 @@ from dynid._language.syntax import start_of, written
 from dynid._model.records import Columns
 from dynid._types import Booleans, Floats
 
-_HIDDEN_REMARK = "# A coefficient of 1 sets the unit of each hidden state.\n"
+HIDDEN_REMARK = "# A coefficient of 1 sets the unit of each hidden state.\n"
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +73,7 @@ class Wording:
     @property
     def text(self) -> str:
         starts = dict(zip(map(start_of, self.equations), self.starts, strict=True))
-        body = _HIDDEN_REMARK * self.has_hidden + "\n".join(self.lines())
+        body = HIDDEN_REMARK * self.has_hidden + "\n".join(self.lines())
         return with_guesses(body, guesses(self.terms) | starts)
 
     def formulas(self, excess: float) -> Formulas:
