@@ -48,12 +48,28 @@ def test_the_named_sensor_settles_it_even_with_a_few_values():
         # Equal guesses, at which a sum has the gradient of a product.
         ("(a + b)*x\na ~ 0.4\nb ~ 0.4", "a + b"),
         ("a^2/b*x", "a^2/b"),
+        ("(a + 1.2345678*b)*x", "a + 1.235*b"),
         ("(a + b*c)*x", "a combination of a, b, c"),
+        ("(a + b)/c*x", "a combination of a, b, c"),
     ],
 )
 def test_other_combinations(rate, combination):
     result = fitted(sampled(lambda x: [-0.8 * x], [2], 5, {"x": 0}), f"x' = -{rate}")
     assert (result.combinations, result.sensor) == ((combination,), None)
+    assert "unidentifiable" not in result.identifiability.values()
+
+
+def test_a_ratio_that_is_all_but_constant_far_along_a_valley_is_not_determined():
+    time = np.arange(0, 0.6, 0.01)
+    speed = solve_ivp(
+        lambda _, x: [240 - 40 * x[0] - 2 * x[1], 50 * x[0] - 0.5 * x[1]], (0, 0.6), [0, 0], t_eval=time, rtol=1e-10
+    ).y[1]
+    motor = "i' = (12 - R*i - K*w)/L\nw' = (K*i - b*w)/J\ni(0) = 0\nw(0) = 0"
+    guesses = "\nR ~ 0.08\nK ~ 9.75e-4\nL ~ 2.12e-3\nb ~ 1.45e-3\nJ ~ 4.55e-4"
+    data = dynid.Data({"w": speed + 0.01 * np.random.default_rng(0).normal(size=60)}, time=time)
+    result = fitted(data, motor + guesses, attempts=1)
+    assert [text for text in result.combinations if text in result.parameters] == ["K/L/J"]
+    assert result.parameters["K/L/J"].value == pytest.approx(1000, rel=0.01)
 
 
 def test_an_epidemic_determines_some_hidden_states_and_not_others():

@@ -28,27 +28,41 @@ class Combination:
 
 
 def combinations(fitted: FittedProblem, covariance: Covariance, names: Sequence[str]) -> list[Combination]:
-    """Independent ones among the unidentifiable `names`, shortest first. Starts count only where nothing else does."""
+    """Independent ones among the unidentifiable `names`: those with a formula first, and then the shortest.
+
+    Starts count only where nothing else does.
+    """
     if len(names) < 2:
         return []
     parameters = [name for name in names if "(0)" not in name]
-    slope, found, gradients = fitted.prior.slope(fitted.point.theta), list[Combination](), list[Floats]()
-    assert slope is not None
+    found, gradients = list[Combination](), list[Floats]()
     other = functools.cache(lambda: _another_optimum(fitted, covariance))
-    for subset in itertools.islice(itertools.chain(_subsets(parameters), _subsets(names)), _MOST_SUBSETS):
-        used, given = {name for one in found for name in one.names}, {*subset} & {*parameters}
-        if len(given) < len(subset) and given <= used:
+    for group in (parameters, names):
+        candidates = sorted(_determined(fitted, covariance, group, other), key=lambda pair: pair[0].value is None)
+        for candidate, gradient in candidates:
+            used, given = {name for one in found for name in one.names}, {*candidate.names} & {*parameters}
+            if len(given) < len(candidate.names) and given <= used:
+                continue
+            if np.linalg.matrix_rank([*gradients, gradient], tol=1e-3) > len(gradients):
+                gradients.append(gradient)
+                found.append(candidate)
+    return found
+
+
+def _determined(
+    fitted: FittedProblem, covariance: Covariance, names: Sequence[str], other: Callable[[], Floats]
+) -> Iterator[tuple[Combination, Floats]]:
+    """Each with its gradient in the variables of the null directions."""
+    minimal = list[set[str]]()
+    for subset in itertools.islice(_subsets(names), _MOST_SUBSETS):
+        # Beside a smaller one, the weights would be an arbitrary mix.
+        if any(smaller <= {*subset} for smaller in minimal):
             continue
         places, gradient = [fitted.positions[name] for name in subset], np.zeros(len(covariance.norms))
-        weights = np.linalg.svd(covariance.null[places])[0][:, -1]
-        gradient[places] = weights * covariance.norms[places]
-        stacked = np.array([*gradients, gradient / covariance.norms])
-        if np.abs(weights).min() < 1e-3 or not covariance.determines(gradient):
-            continue
-        if np.linalg.matrix_rank(stacked, tol=1e-3) == len(stacked):
-            gradients.append(stacked[-1])
-            found.append(_named(subset, places, (gradient / slope)[places], fitted.point.theta, other()))
-    return found
+        gradient[places] = weights = np.linalg.svd(covariance.null[places])[0][:, -1]
+        if np.abs(weights).min() >= 1e-3 and covariance.determines(gradient * covariance.norms, strictly=True):
+            minimal.append({*subset})
+            yield _named(subset, places, gradient * covariance.norms, covariance, fitted.point.theta, other()), gradient
 
 
 def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
@@ -64,17 +78,29 @@ def _another_optimum(fitted: FittedProblem, covariance: Covariance) -> Floats:
     return solve(fitted.problem, Solution(moved), fitted.prior, iterations=20, tolerance=1e-8).point.theta
 
 
-def _named(names: tuple[str, ...], places: list[int], gradient: Floats, theta: Floats, other: Floats) -> Combination:
+def _named(
+    names: tuple[str, ...], places: list[int], gradient: Floats, covariance: Covariance, theta: Floats, other: Floats
+) -> Combination:
     """The product or the sum that has this gradient, and the same value at the `other` optimum."""
-    here, there = theta[places], other[places]
+    here, there, weights = theta[places], other[places], (gradient / covariance.slope)[places]
     shown = [name if "(0)" in name or "[" in name else written(name) for name in names]
-    for form, weights, moves in [(_product, gradient * here, np.log(there / here)), (_sum, gradient, there - here)]:
-        whole = _whole_numbers(weights)
-        if whole is None and form is _sum:
-            whole = np.array([float(f"{weight:.4g}") for weight in weights / weights[0]])
-        if whole is not None and abs(whole @ moves) <= 2e-3 * np.abs(whole) @ np.abs(moves):
-            text, value = form(shown, whole)
-            return Combination(names, text, lambda theta: value(theta[places]))  # noqa: B023  It returns at once.
+
+    def holds(factors: Floats, slopes: Floats | float, moves: Floats) -> bool:
+        rounded = np.zeros(len(theta))
+        rounded[places] = factors * slopes
+        steady = abs(factors @ moves) <= 2e-3 * np.abs(factors) @ np.abs(moves)
+        return bool(steady) and covariance.determines(rounded * covariance.slope, strictly=True)
+
+    def named(text: str, value: Callable[[Floats], float]) -> Combination:
+        return Combination(names, text, lambda theta: value(theta[places]))
+
+    if (powers := _whole_numbers(weights * here)) is not None and holds(powers, 1 / here, np.log(there / here)):
+        return named(*_product(shown, powers))
+    # A sum that comes to zero has a fitted ratio among its weights, as when (a + b)/c is determined.
+    cancels = abs(weights @ here) < 1e-3 * np.abs(weights) @ np.abs(here)
+    for factors in () if cancels else (_whole_numbers(weights), weights / weights[0]):
+        if factors is not None and holds(factors, 1.0, there - here):
+            return named(*_sum(shown, factors))
     return Combination(names, f"a combination of {', '.join(names)}", None)
 
 
@@ -95,5 +121,5 @@ def _product(names: Sequence[str], powers: Floats) -> tuple[str, Callable[[Float
 
 def _sum(names: Sequence[str], weights: Floats) -> tuple[str, Callable[[Floats], float]]:
     terms = zip(names, weights, strict=True)
-    text = "".join(f" {'+-'[int(w < 0)]} " + f"{abs(w):g}*" * int(abs(w) != 1) + name for name, w in terms)
+    text = "".join(f" {'+-'[int(w < 0)]} " + f"{abs(w):.4g}*" * int(abs(w) != 1) + name for name, w in terms)
     return text[3:], lambda values: float(weights @ values)

@@ -17,6 +17,7 @@ from dynid._types import Floats
 
 LEVEL = 0.95
 _IN_NULL = 1e-4
+_ROUNDING = 1e-15
 _SIDES = (-1, 1)
 _QUADRATIC = 0.12
 """How far the root of the likelihood ratio may be off, at the end of an interval, for the quadratic one to stand."""
@@ -70,12 +71,15 @@ class Covariance:
         The other directions as orthonormal columns, in variables that are multiplied by `norms`.
     slope
         The derivative of each entry of `theta` by its variable.
+    blur
+        By about what angle `null` may be off.
     """
 
     matrix: Floats
     null: Floats
     norms: Floats
     slope: Floats
+    blur: float
 
     @classmethod
     def of(cls, fitted: FittedProblem) -> "Covariance":
@@ -89,12 +93,17 @@ class Covariance:
         norms, values, vectors = spectrum((structure + np.diag(penalty * ~fitted.shapeless)) * np.outer(slope, slope))
         sizes, curvatures, axes = spectrum((gram + np.diag(penalty)) * np.outer(slope, slope))
         root = axes[:, curvatures > SINGULAR] / np.sqrt(curvatures[curvatures > SINGULAR]) / sizes[:, None]
-        return cls(fitted.variance * root @ root.T, vectors[:, values <= SINGULAR], norms, slope)
+        free = values <= SINGULAR
+        blur = math.sqrt(np.abs(values[free]).max(initial=_ROUNDING) / values[~free].min(initial=1.0))
+        return cls(fitted.variance * root @ root.T, vectors[:, free], norms, slope, blur)
 
-    def determines(self, gradient: Floats) -> bool:
-        """Whether the data determine a function that has this gradient."""
-        scaled = gradient / self.norms
-        return bool(np.linalg.norm(scaled @ self.null) <= _IN_NULL * np.linalg.norm(scaled))
+    def determines(self, gradient: Floats, *, strictly: bool = False) -> bool:
+        """Whether the data determine a function that has this gradient.
+
+        A search among many functions must ask `strictly`: far along a valley, some are all but constant by chance.
+        """
+        scaled, tolerance = gradient / self.norms, min(10 * self.blur, _IN_NULL) if strictly else _IN_NULL
+        return bool(np.linalg.norm(scaled @ self.null) <= tolerance * np.linalg.norm(scaled))
 
 
 @dataclass(frozen=True, eq=False)
