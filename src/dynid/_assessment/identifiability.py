@@ -196,7 +196,10 @@ def _findings(known: Knowledge, rivals: tuple[Optimum, ...]) -> tuple[str, ...]:
     if ambiguous := named("ambiguous"):
         rival = next(r for r in rivals if _elsewhere(ambiguous[0], known.parameters[ambiguous[0]], (r,)))
         values = ", ".join(f"{name} = {rival.parameters[name]:.4g}" for name in ambiguous)
-        lines.append(f"Another optimum fits as well, with {values}. The intervals take it in; bounds would choose.")
+        own = {name: known.parameters[name] for name in ambiguous}
+        covered = all(one.lower <= rival.parameters[name] <= one.upper for name, one in own.items())
+        intervals = "take it in" if covered else "leave it out"
+        lines.append(f"Another optimum fits as well, with {values}. The intervals {intervals}; bounds would choose.")
     if known.sensor:
         lines.append(f"Measuring {known.sensor} too would help most.")
     elif lines:

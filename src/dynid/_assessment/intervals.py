@@ -129,6 +129,7 @@ def estimate(fitted: FittedProblem) -> Estimates:
         else:
             parameters[name] = Parameter(quantity.value(theta), math.inf, *quantity.bounds, "unidentifiable")
     _reach_rivals(fitted, parameters)
+    _widen_flat(fitted, parameters)
     rows = np.reshape(
         [gradient / (parameters[name].std or 1) for name, gradient in gradients.items()], (-1, len(theta) or 1)
     )
@@ -167,6 +168,20 @@ def _reach_rivals(fitted: FittedProblem, parameters: dict[str, Parameter]) -> No
             )
             lower, upper = max(min(own.lower, value - margin), low), min(max(own.upper, value + margin), high)
             parameters[name] = Parameter(own.value, own.std, lower, upper, "profile")
+
+
+def _widen_flat(fitted: FittedProblem, parameters: dict[str, Parameter]) -> None:
+    """A helper with no slope at the optimum, such as ``max(0, 1 - 1/R0)``, spans what its parameters' limits give."""
+    theta = fitted.point.theta
+    for name, function in fitted.derived.items():
+        if (own := parameters[name]).std != 0 or not math.isfinite(own.value):
+            continue
+        values = [own.lower, own.upper]
+        for other, place in fitted.positions.items():
+            for limit in (parameters[other].lower, parameters[other].upper):
+                values.append(function(np.where(np.arange(len(theta)) == place, limit, theta)))
+        lower, upper = float(np.nanmin(values)), float(np.nanmax(values))
+        parameters[name] = Parameter(own.value, (upper - lower) / (2 * _reach(fitted)), lower, upper, own.method)
 
 
 def _entry(fitted: FittedProblem, place: int) -> Quantity:
