@@ -219,3 +219,9 @@ def test_magnitudes_follow_the_units():
     plain, other = found(1, 1, 1), found(300, 1e-6, 1e3)
     ratios = [other[name] / plain[name] for name in ("E", "d", "B", "k0")]
     assert ratios == pytest.approx([300, 1e-3, 1e-3, 1.0], rel=1e-2)
+
+
+@pytest.mark.parametrize("function", [lambda x, k: -k * x.clip(0), lambda x, k=np.ones(2): -k * x])  # noqa: B008
+def test_a_function_that_takes_names_for_arrays_is_refused(function):
+    with pytest.raises(dynid.InputError, match="The function"):
+        dynid.Equations(function)

@@ -105,7 +105,7 @@ def text_of(function: Callable[..., Any]) -> str:
     named = {argument.name: Symbol(argument.name) for argument in arguments if argument.kind == argument.KEYWORD_ONLY}
     try:
         returned = function(*ordered, **named)
-    except TypeError as error:
+    except (TypeError, AttributeError) as error:
         raise InputError(
             f"The function cannot be called on symbols ({error}). Use arithmetic and NumPy's functions only."
         ) from error
@@ -116,7 +116,9 @@ def text_of(function: Callable[..., Any]) -> str:
             raise InputError(f"The function returns {len(rates)} derivatives, but has only {len(states)} arguments.")
         returned = {f"{state}'": rate for state, rate in zip(states, rates, strict=False)}
     lines = [f"{_left(str(name))} = {_symbol(value).text}" for name, value in returned.items()]
-    guessed = (argument for argument in arguments if argument.default not in (argument.empty, None))
+    guessed = (
+        argument for argument in arguments if argument.default is not argument.empty and argument.default is not None
+    )
     for argument in guessed:
         start = "(0)" * (f"{argument.name}'" in returned)
         lines.append(f"{argument.name}{start} ~ {_symbol(argument.default).text}")
