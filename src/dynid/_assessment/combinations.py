@@ -1,5 +1,6 @@
 """Short products and sums of parameters that the data determine, where they do not determine the parameters."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -50,7 +51,7 @@ def combinations(fitted: FittedProblem, covariance: Covariance, names: Sequence[
 
 
 def _determined(
-    fitted: FittedProblem, covariance: Covariance, names: Sequence[str], other: Callable[[], Floats]
+    fitted: FittedProblem, covariance: Covariance, names: Sequence[str], other: Callable[[], FittedProblem]
 ) -> Iterator[tuple[Combination, Floats]]:
     """Each with its gradient in the variables of the null directions."""
     minimal = list[set[str]]()
@@ -69,20 +70,26 @@ def _subsets(names: Sequence[str]) -> Iterator[tuple[str, ...]]:
     return (subset for size in range(2, _MOST_NAMES + 1) for subset in itertools.combinations(names, size))
 
 
-def _another_optimum(fitted: FittedProblem, covariance: Covariance) -> Floats:
+def _another_optimum(fitted: FittedProblem, covariance: Covariance) -> FittedProblem:
     """Some way along the valley. At a single point a sum cannot be told from a product of equal factors."""
     free = np.linalg.qr(covariance.null / covariance.norms[:, None])[0]
     step = free @ np.random.default_rng(0).uniform(0.5, 1, free.shape[1])
     step *= _ELSEWHERE / np.abs(step).max()
     moved = fitted.prior.move(fitted.point, Point(step, np.zeros_like(fitted.point.states)))
-    return solve(fitted.problem, Solution(moved), fitted.prior, iterations=20, tolerance=1e-8).point.theta
+    found = solve(fitted.problem, Solution(moved), fitted.prior, iterations=20, tolerance=1e-8)
+    return dataclasses.replace(fitted, point=found.point)
 
 
 def _named(
-    names: tuple[str, ...], places: list[int], gradient: Floats, covariance: Covariance, theta: Floats, other: Floats
+    names: tuple[str, ...],
+    places: list[int],
+    gradient: Floats,
+    covariance: Covariance,
+    theta: Floats,
+    other: FittedProblem,
 ) -> Combination:
     """The product or the sum that has this gradient, and the same value at the `other` optimum."""
-    here, there, weights = theta[places], other[places], (gradient / covariance.slope)[places]
+    here, there, weights = theta[places], other.point.theta[places], (gradient / covariance.slope)[places]
     shown = [name if "(0)" in name or "[" in name else written(name) for name in names]
 
     def holds(factors: Floats, slopes: Floats | float, moves: Floats) -> bool:
@@ -97,10 +104,14 @@ def _named(
     if (powers := _whole_numbers(weights * here)) is not None and holds(powers, 1 / here, np.log(there / here)):
         return named(*_product(shown, powers))
     # A sum that comes to zero has a fitted ratio among its weights, as when (a + b)/c is determined.
-    cancels = abs(weights @ here) < 1e-3 * np.abs(weights) @ np.abs(here)
-    for factors in () if cancels else (_whole_numbers(weights), weights / weights[0]):
-        if factors is not None and holds(factors, 1.0, there - here):
-            return named(*_sum(shown, factors))
+    if abs(weights @ here) > 1e-3 * np.abs(weights) @ np.abs(here):
+        if (whole := _whole_numbers(weights)) is not None and holds(whole, 1.0, there - here):
+            return named(*_sum(shown, whole))
+        # Any curve is close to its tangent, so free weights must be the same at the other optimum.
+        if holds(weights, 1.0, there - here):
+            elsewhere = Covariance.of(other)
+            if elsewhere.determines(gradient / covariance.slope * elsewhere.slope, strictly=True):
+                return named(*_sum(shown, weights / weights[0]))
     return Combination(names, f"a combination of {', '.join(names)}", None)
 
 
