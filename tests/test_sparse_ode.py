@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy.integrate import solve_ivp
 import dynid
 from dynid._cli.main import run
 from dynid._dynamics.terms import Library
+from dynid._families.sparse import sizes
 from dynid._families.sparse.gauge import Gauge
 from dynid._families.sparse.quadratic import Quadratic
 
@@ -78,6 +80,19 @@ def test_a_saved_model_runs_and_goes_on(lorenz, tmp_path):
     assert repr(again.model) == repr(result.model)
     assert again.states["hidden1"] == "arbitrary"
     assert again.parameters["k3"].value == pytest.approx(result.parameters["k3"].value, rel=1e-3)
+
+
+@pytest.mark.parametrize(("states", "explorations"), [(2, 20), (3, 2)])
+def test_a_dear_degree_soon_gives_way_to_long_equations_that_fit(monkeypatch, states, explorations):
+    long = SimpleNamespace(active=np.ones(30), field=SimpleNamespace(linear=False), deviance=0.0, loss=0.0)
+    worse, explored = SimpleNamespace(deviance=0.0, loss=100.0, about_zero=lambda: None), []
+    explorer = SimpleNamespace(descent=SimpleNamespace(best=long), explore=lambda fit: explored.append(fit) or worse)
+    monkeypatch.setattr(sizes, "complete", lambda _: True)
+    monkeypatch.setattr(sizes, "state_guesses", lambda *given: [worse] * given[-1])
+    monkeypatch.setattr(sizes.SizeSearch, "_dense", lambda *given: given[3])
+    form = None, SimpleNamespace(library=Library(states, 3))
+    sizes.SizeSearch(None, {}, lambda *_: form, explorer, None, None)._try_size(states, 3)
+    assert len(explored) == explorations
 
 
 def test_a_model_saved_by_an_earlier_release_opens_and_simulates():

@@ -181,6 +181,11 @@ class SparseODE(Family):
                 "The hidden states are those in which the equations are shortest. Any affine mix of the states "
                 "fits as well, so they need not be physical quantities."
             )
+        if self.states is None and len(wording.places) > best.field.outputs:
+            notes.append(
+                "A hidden state can also stand in for a term that is not among the candidates, such as a saturation. "
+                "If every state is measured, give states= (--states), and features or equations."
+            )
         if self.states is not None and (idle := best.gauge.states - len(wording.places)):
             notes.append(f"The outputs do not depend on {idle} of the {best.gauge.states} states, which are left out.")
         return notes

@@ -26,6 +26,8 @@ _PRIORS = (0.2, 0.03)
 _LONG = 0.4
 """Equations with this share of all terms are what a poor optimum looks like, however often it is reached."""
 _CHALLENGES = 3
+_DEAR, _DEAR_CHALLENGES = 50, 2
+"""From this many coefficients, a higher degree gets only these few failures to shorten equations that already fit."""
 _FALLBACKS = 2
 _MARGIN = 0.85
 """Each further state must lower the forecast error by this factor."""
@@ -105,6 +107,10 @@ class SizeSearch:
         coefficients = states * len(self.form(states, degree)[1].library)
         count = int(np.clip(_EFFORT // coefficients, _STARTS // 2, _STARTS))
         guesses = state_guesses(self.record, states, degree, count)[: 3 if degree == 1 else None]
+        if solved and coefficients >= _DEAR:
+            # Where a true term is not among the candidates, every start ends in long equations.
+            self._thin(self._ready(self._dense(states, degree, guesses)), _DEAR_CHALLENGES)
+            return
         for size in _PRIORS:
             settled = self._thin(self._ready(self._dense(states, degree, guesses, size)))
             if settled or len(guesses) <= 3 or not self._solved():
@@ -163,8 +169,11 @@ class SizeSearch:
         form, gauge = self.form(states, degree)
         return (annealed(dense_start(self.record, form, gauge, x), size) for x in guesses)
 
-    def _thin(self, fields: Iterable[TermFit]) -> bool:
-        """Explore from each field that might win. Returns True, early, once short equations have stood their ground."""
+    def _thin(self, fields: Iterable[TermFit], patience: float = math.inf) -> bool:
+        """Explore from each field that might win. Returns True, early, once short equations have stood their ground.
+
+        Long ones have done so after `patience` failures in a row.
+        """
         failures = 0
         for dense in fields:
             best = self.explorer.descent.best
@@ -174,6 +183,7 @@ class SizeSearch:
                     failures = 0
                     continue
                 failures += 1
-                if _short(best) and (failures == _CHALLENGES or found.loss < best.loss + CLEAR_EVIDENCE):
+                confirmed = failures == _CHALLENGES or found.loss < best.loss + CLEAR_EVIDENCE
+                if failures >= patience or (_short(best) and confirmed):
                     return True
         return False
