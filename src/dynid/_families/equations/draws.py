@@ -68,8 +68,8 @@ class Draws:
         )
 
     def draw(self, number: int, random: np.random.Generator) -> Candidate:
-        if self.earlier and number % 3 == 2:
-            # These are the draws that try other signs.
+        if self.earlier and number % 4:
+            # Draws about an optimum lead back to it, and would miss its rivals.
             return dataclasses.replace(self, earlier={}).draw(number, random)
         system, spread = self.field.system, 0.0
         guesses = dict(self.guesses)
