@@ -98,17 +98,12 @@ def test_a_guess_settles_a_sign():
     assert dynid.fit(data, start=plain).states["v"] == "up-to-scale"
 
 
-def test_a_helper_that_is_flat_at_the_optimum_is_not_called_exact():
+def test_intervals_are_not_said_to_hold_more_than_they_do():
     data = sampled(lambda x: [-0.8 * x], [2], 5, {"x": 0})
-    k = fitted(data, "x' = -k*x").parameters["k"]
-    excess = fitted(data, f"x' = -k*x\nexcess = max(0, k - {k.value + k.std})").parameters["excess"]
-    assert (excess.value, excess.lower, excess.upper) == (0, 0, pytest.approx(k.std, rel=0.1))
-
-
-def test_a_rival_of_the_other_sign_is_not_said_to_be_in_the_interval():
-    result = fitted(sampled(lambda x: [-0.8 * x], [2], 5, {"x": 0}), "x' = -k^2*x", attempts=30)
-    assert result.identifiability["k"] == "ambiguous"
-    assert "The intervals leave it out" in str(result)
+    result = fitted(data, "x' = -k^2*x\nrate = k^2\nexcess = max(0, rate - 0.8)", attempts=30)
+    rate, flat = result.parameters["rate"], result.parameters["excess"]
+    assert (flat.value, flat.lower, flat.upper) == (0, 0, pytest.approx(rate.upper - 0.8, rel=0.01))
+    assert result.identifiability["k"] == "ambiguous" and "The intervals leave it out" in str(result)
 
 
 @pytest.mark.parametrize(("first", "verdict"), [("0.3*x2", "determined"), ("unknown(x2)", "arbitrary")])
