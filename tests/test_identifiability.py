@@ -91,6 +91,14 @@ def test_a_rival_optimum_is_named_until_bounds_rule_it_out():
     assert fitted(data, f"{text}\nka in [1, 10]").states["g"] == "determined"
 
 
+def test_points_of_one_valley_do_not_crowd_out_a_rival():
+    time = np.array([0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 10, 12, 16, 24])
+    level = 11.6 * (np.exp(-0.12 * time) - np.exp(-1.5 * time)) + 0.1 * np.random.default_rng(0).normal(size=14)
+    text = "gut' = -ka*gut\nbody' = F*ka*gut - ke*body\nlevel = body/V\ngut(0) = 320\nbody(0) = 0"
+    result = fitted(dynid.Data({"level": level}, time=time), text)
+    assert (result.identifiability["ka"], result.states["gut"]) == ("ambiguous", "arbitrary")
+
+
 def test_a_guess_settles_a_sign():
     data, text = sampled(lambda x, v: [v * v - x, -0.5 * v], [0, 2], 8, {"x": 0}), "x' = v^2 - x\nv' = -k*v"
     plain, guessed = (fitted(data, text + guess) for guess in ("", "\nv(0) ~ 1"))

@@ -1,7 +1,7 @@
 """Finishing the leaders of a search, and choosing among them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -32,13 +32,15 @@ class Final:
         """The distinct optima, with the chosen one first."""
         along = self.stiffness is not None or self.search.chaotic
         leaders = self.search.ranked(PULLS[0] if along else 0.0) or self.search.ranked(PULLS[0])
-        fits = [fit for fit in map(self._finished, self._finalists(leaders)) if fit.loss < math.inf]
+        finalists, crowded_out = self._finalists(leaders)
+        fits = [fit for fit in map(self._finished, finalists) if fit.loss < math.inf]
         if not fits:
             raise ComputationError(
                 f"The equations overflow or are undefined from all {len(self.search.routes)} starts. Check their "
                 "signs and the arguments of log and of divisions, or give guesses and bounds (k ~ 2 in [0, inf])."
             )
         first = self._preferred(fits)
+        fits += [fit for fit in map(self._finished, crowded_out) if fit.loss < math.inf]
         rivals = sorted((f for f in fits if f is not first and f.compares_with(first)), key=lambda fit: fit.loss)
         optima = _distinct([first, *rivals])
         if first.field.system.unknowns and self.width != 0 and (layered := self._layered(first)) is not first:
@@ -46,12 +48,15 @@ class Final:
             return [layered, *(fit.replace(loss=fit.loss - first.loss + layered.loss) for fit in optima[1:])]
         return optima
 
-    def _finalists(self, leaders: list[Candidate]) -> list[Candidate]:
+    def _finalists(self, leaders: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
+        """Those to choose from, and rivals whose places went to further points of one valley."""
         close = [fit for fit in leaders if fit.cost < 3 * leaders[0].cost + EXACT**2]
         tied = [fit for fit in close if fit.cost < 1.02 * leaders[0].cost + EXACT**2]
         # A long record takes long to finish, and seldom leaves a choice.
         count = _FINALISTS if self.draws.record is self.search.draws.record else 2
-        return _distinct(sorted(tied, key=self._strangeness) + close[len(tied) :])[:count]
+        ordered = _distinct(sorted(tied, key=self._strangeness) + close[len(tied) :])
+        valleys = _distinct(ordered, _rescaling)[:count]
+        return ordered[:count], [fit for fit in valleys if fit not in ordered[:count]]
 
     def _finished(self, leader: Candidate) -> Candidate:
         self.search.task.report("equations: all rows")
@@ -105,14 +110,6 @@ class Final:
         return int((ratios < 0).sum()), round(distance, 1), negative
 
 
-def _distinct(fits: Sequence[Candidate]) -> list[Candidate]:
-    kept = list[Candidate]()
-    for fit in fits:
-        if not any(_alike(fit, other) for other in kept):
-            kept.append(fit)
-    return kept
-
-
 def _alike(one: Candidate, other: Candidate) -> bool:
     """Whether two fits have about the same states, and the same named parameters."""
     states = [fit.field.units.restore(fit.run[0]) for fit in (one, other)]
@@ -120,3 +117,18 @@ def _alike(one: Candidate, other: Candidate) -> bool:
     if (np.sqrt(np.mean((states[0] - states[1]) ** 2, axis=0)) > 0.05 * sizes).any():
         return False
     return np.allclose(one.field.blocks["shared"], other.field.blocks["shared"], rtol=0.2, atol=0)
+
+
+def _rescaling(one: Candidate, other: Candidate) -> bool:
+    """Whether each state of one fit is about that of the other, but for a scale and an offset."""
+    x, y = (fit.run[0] - fit.run[0].mean(axis=0) for fit in (one, other))
+    shared, sizes = (x * y).sum(axis=0) ** 2, (x * x).sum(axis=0) * (y * y).sum(axis=0)
+    return bool((shared >= (1 - 0.05**2) * sizes).all())
+
+
+def _distinct(fits: Sequence[Candidate], alike: Callable[[Candidate, Candidate], bool] = _alike) -> list[Candidate]:
+    kept = list[Candidate]()
+    for fit in fits:
+        if not any(alike(fit, other) for other in kept):
+            kept.append(fit)
+    return kept
