@@ -48,12 +48,28 @@ def test_the_named_sensor_settles_it_even_with_a_few_values():
         # Equal guesses, at which a sum has the gradient of a product.
         ("(a + b)*x\na ~ 0.4\nb ~ 0.4", "a + b"),
         ("a^2/b*x", "a^2/b"),
+        ("(a + 1.2345678*b)*x", "a + 1.235*b"),
         ("(a + b*c)*x", "a combination of a, b, c"),
+        ("(a + b)/c*x", "a combination of a, b, c"),
     ],
 )
 def test_other_combinations(rate, combination):
     result = fitted(sampled(lambda x: [-0.8 * x], [2], 5, {"x": 0}), f"x' = -{rate}")
     assert (result.combinations, result.sensor) == ((combination,), None)
+    assert "unidentifiable" not in result.identifiability.values()
+
+
+def test_a_ratio_that_is_all_but_constant_far_along_a_valley_is_not_determined():
+    time = np.arange(0, 0.6, 0.01)
+    speed = solve_ivp(
+        lambda _, x: [240 - 40 * x[0] - 2 * x[1], 50 * x[0] - 0.5 * x[1]], (0, 0.6), [0, 0], t_eval=time, rtol=1e-10
+    ).y[1]
+    motor = "i' = (12 - R*i - K*w)/L\nw' = (K*i - b*w)/J\ni(0) = 0\nw(0) = 0"
+    guesses = "\nR ~ 0.08\nK ~ 9.75e-4\nL ~ 2.12e-3\nb ~ 1.45e-3\nJ ~ 4.55e-4"
+    data = dynid.Data({"w": speed + 0.01 * np.random.default_rng(0).normal(size=60)}, time=time)
+    result = fitted(data, motor + guesses, attempts=1)
+    assert [text for text in result.combinations if text in result.parameters] == ["K/L/J"]
+    assert result.parameters["K/L/J"].value == pytest.approx(1000, rel=0.01)
 
 
 def test_an_epidemic_determines_some_hidden_states_and_not_others():
@@ -69,12 +85,33 @@ def test_a_rival_optimum_is_named_until_bounds_rule_it_out():
     result = fitted(data, text)
     assert (result.states["g"], result.identifiability["ka"], result.sensor) == ("arbitrary", "ambiguous", "g")
     assert "Another optimum" in str(result)
+    again = dynid.fit(data, start=result)
+    assert (again.states, again.identifiability) == (result.states, result.identifiability)
+    assert again.model.parameters == pytest.approx(result.model.parameters, rel=1e-3)
     assert fitted(data, f"{text}\nka in [1, 10]").states["g"] == "determined"
+
+
+def test_points_of_one_valley_do_not_crowd_out_a_rival():
+    time = np.array([0, 0.25, 0.5, 1, 1.5, 2, 3, 4, 6, 8, 10, 12, 16, 24])
+    level = 11.6 * (np.exp(-0.12 * time) - np.exp(-1.5 * time)) + 0.1 * np.random.default_rng(0).normal(size=14)
+    text = "gut' = -ka*gut\nbody' = F*ka*gut - ke*body\nlevel = body/V\ngut(0) = 320\nbody(0) = 0"
+    result = fitted(dynid.Data({"level": level}, time=time), text)
+    assert (result.identifiability["ka"], result.states["gut"]) == ("ambiguous", "arbitrary")
 
 
 def test_a_guess_settles_a_sign():
     data, text = sampled(lambda x, v: [v * v - x, -0.5 * v], [0, 2], 8, {"x": 0}), "x' = v^2 - x\nv' = -k*v"
-    assert [fitted(data, text + guess).states["v"] for guess in ("", "\nv(0) ~ 1")] == ["up-to-scale", "determined"]
+    plain, guessed = (fitted(data, text + guess) for guess in ("", "\nv(0) ~ 1"))
+    assert (plain.states["v"], guessed.states["v"]) == ("up-to-scale", "determined")
+    assert dynid.fit(data, start=plain).states["v"] == "up-to-scale"
+
+
+def test_intervals_are_not_said_to_hold_more_than_they_do():
+    data = sampled(lambda x: [-0.8 * x], [2], 5, {"x": 0})
+    result = fitted(data, "x' = -k^2*x\nrate = k^2\nexcess = max(0, rate - 0.8)", attempts=30)
+    rate, flat = result.parameters["rate"], result.parameters["excess"]
+    assert (flat.value, flat.lower, flat.upper) == (0, 0, pytest.approx(rate.upper - 0.8, rel=0.01))
+    assert result.identifiability["k"] == "ambiguous" and "The intervals leave it out" in str(result)
 
 
 @pytest.mark.parametrize(("first", "verdict"), [("0.3*x2", "determined"), ("unknown(x2)", "arbitrary")])

@@ -28,7 +28,7 @@ from dynid._families.sparse.polishing import Lead, packed
 from dynid._families.sparse.reduction import libraries_for, reduced
 from dynid._families.sparse.sizes import SizeSearch
 from dynid._families.sparse.thinning import Explorer
-from dynid._families.sparse.wording import Wording
+from dynid._families.sparse.wording import HIDDEN_REMARK, Wording
 from dynid._families.state_names import check_states, hidden_names
 from dynid._language.syntax import Mistake, Reader, names_in, parse_expression
 from dynid._language.system import TIME, bind
@@ -115,10 +115,13 @@ class SparseODE(Family):
         assert isinstance(fit.model.dynamics, EquationField)
         if self.equations is not None or fit.model.dynamics.system.unknowns:
             return self._reduced(task, fit)
-        refit = Equations().refine(fit, task)
+        refit = Equations(attempts=1).refine(fit, task)
         kept = {name: value for name, value in fit.model.settings.items() if name != "stiffness"}
         kept |= {name: value for name, value in refit.model.settings.items() if name == "stiffness"}
-        return dataclasses.replace(refit, model=refit.model.replace(family=self.name, settings=kept))
+        model = refit.model.replace(family=self.name, settings=kept)
+        # A model does not keep the rivals, which alone could vouch for the coordinates that the search chose.
+        chosen = model.hidden_names if HIDDEN_REMARK in model.equations else ()
+        return dataclasses.replace(refit, model=model, coordinates=dict.fromkeys(chosen, "arbitrary"))
 
     def _reduced(self, task: Task, earlier: Fit | None) -> Fit:
         known = Equations(self.equations)
@@ -180,6 +183,11 @@ class SparseODE(Family):
             notes.append(
                 "The hidden states are those in which the equations are shortest. Any affine mix of the states "
                 "fits as well, so they need not be physical quantities."
+            )
+        if self.states is None and len(wording.places) > best.field.outputs:
+            notes.append(
+                "A hidden state can also stand in for a term that is not among the candidates, such as a saturation. "
+                "If every state is measured, give states= (--states), and features or equations."
             )
         if self.states is not None and (idle := best.gauge.states - len(wording.places)):
             notes.append(f"The outputs do not depend on {idle} of the {best.gauge.states} states, which are left out.")
