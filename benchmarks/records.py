@@ -1,11 +1,10 @@
 """Accuracy on measured records, by the scoring rules of their sources."""
 
-import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
-from common import Row, command
+from common import Row
 
 import dynid
 
@@ -42,27 +41,3 @@ def pendulum(data: Path):
     train = dynid.read(data / "single_pendulum" / "train.csv", outputs="theta")
     error, remark = scored(train, dynid.NeuralODE, data / "single_pendulum" / "test.csv", round(1 / train.dt), 1.0)
     yield Row("single_pendulum, theta alone, NeuralODE", "test free-run RMSE (rad)", error, 0.05, remark)
-
-
-def several_signals(data: Path):
-    """Fit the first half and score the second, all through the command line."""
-    records = {
-        "tclab": ["-u", "Q1", "-u", "Q2", "-y", "T1", "-y", "T2"],
-        "daisy_glass_furnace": [*(f"-uu{i}" for i in range(1, 4)), *(f"-yy{i}" for i in range(1, 7))],
-    }
-    for record, columns in records.items():
-        header, *lines = (data / record / "data.csv").read_text().splitlines(keepends=True)
-        with tempfile.TemporaryDirectory() as folder:
-            train, test, model = (Path(folder) / name for name in ("train.csv", "test.csv", "model.dynid"))
-            train.write_text(header + "".join(lines[: len(lines) // 2]))
-            test.write_text(header + "".join(lines[len(lines) // 2 :]))
-            fitted, seconds = command("fit", train, *columns, "--save", model)
-            score = command("simulate", model, test, "--warmup", 50)[0]["score"]
-        remark = f"chose {fitted['model']} in {seconds:.0f} s"
-        yield Row(
-            f"{record}, auto, command line",
-            "second-half free-run RMSE / spread",
-            score["relative"],
-            None,
-            remark,
-        )

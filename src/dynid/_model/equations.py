@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dynid._data.data import Experiment
 from dynid._dynamics.equations import STIFF, EquationField
 from dynid._dynamics.noise import Noise
 from dynid._dynamics.scaling import Scaling
@@ -85,11 +86,13 @@ def parameter_values(model: Parts) -> dict[str, float]:
     return {name: float(value) for name, value in values.items()}
 
 
-def separate_names(model: Parts) -> tuple[str, ...]:
-    """The parameters whose values differ between the experiments."""
-    if not isinstance(field := model.dynamics, EquationField):
+def stranger_notes(model: Parts, experiments: Sequence[Experiment]) -> tuple[str, ...]:
+    """A note if parameters differ between the fitted experiments, and one of these is not among them."""
+    strangers = [run.name for run in experiments if run.name not in (model.stage.runs or ())]
+    if not (strangers and isinstance(field := model.dynamics, EquationField)):
         return ()
-    return tuple(name for name in field.system.separate if np.ptp(_by_run(model, field)[name]))
+    separate = ", ".join(name for name in field.system.separate if np.ptp(_by_run(model, field)[name]))
+    return (f"For {strangers[0]}, which was not fitted, the mean of {separate} was used.",) if separate else ()
 
 
 def fitted_text(model: Parts) -> str:

@@ -18,7 +18,7 @@ from dynid._model.equations import (
     UnknownTerm,
     fitted_text,
     parameter_values,
-    separate_names,
+    stranger_notes,
     unknown_terms,
     with_parameters,
 )
@@ -315,10 +315,7 @@ class Model(Parts):
         missing = sum(int(np.isnan(experiment.inputs).sum()) for experiment in experiments)
         how = "held at the value before" if self.stage.hold == "zero" else "interpolated"
         notes = [f"{missing} missing input values were {how}."] if missing else []
-        strangers = [run.name for run in experiments if run.name not in (self.stage.runs or ())]
-        if strangers and (separate := separate_names(self)):
-            notes.append(f"For {strangers[0]}, which was not fitted, the mean of {', '.join(separate)} was used.")
-        return tuple(notes)
+        return (*notes, *stranger_notes(self, experiments))
 
     def _output_run(
         self,

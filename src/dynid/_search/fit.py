@@ -24,6 +24,7 @@ from dynid._families.free_run import with_starts
 from dynid._families.judge import Fit, Judge
 from dynid._families.registry import AUTOMATIC, FAMILIES, family_named
 from dynid._language.system import bind
+from dynid._model.equations import stranger_notes
 from dynid._model.initial import whole_number
 from dynid._model.model import Model
 from dynid._model.records import Columns
@@ -165,6 +166,8 @@ def _result(
     quality = verdict(score, judge.baseline(horizon), tested, bool(task.columns.inputs))
     if not structured and task.columns.inputs:
         quality = checked_against_inputs(quality, scored, judge, whole)
+    if scored_on == "validation":
+        notes += stranger_notes(final.model, judge.experiments)
     return Result(
         final.model,
         final.status,
