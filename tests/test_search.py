@@ -105,6 +105,31 @@ def test_a_plants_own_pulses_are_not_spikes(denominator, pulses):
     assert without_spikes(data) is data
 
 
+@pytest.mark.parametrize("case", ["impacts", "firing", "on-off", "held", "saturated", "dead zone", "washout"])
+def test_a_plants_own_jumps_are_not_spikes(case):
+    k, e, u = np.arange(2000), 0.005 * noise(2000, 1), noise(2000, 0)
+    steps = np.repeat(u[:100], 20)
+    y, u = {
+        "impacts": (np.sin(k * 2 * np.pi / 83) + 10 * (k % 83 == 40) + e, u),
+        "firing": (np.where(k % 37 == 36, 4, k % 37 / 37) + e, u),
+        "on-off": ((np.sin(k / 9) > 0.98) + e, u),
+        "held": (np.repeat(plant(u)[::20], 20), u),
+        "saturated": (np.clip(signal.lfilter([0, 2], [1, -0.8], u), -1, 1), u),
+        "dead zone": (np.maximum(signal.lfilter([0, 0.7], [1, -0.3], u) - 1, 0) + e, u),
+        "washout": (signal.lfilter([1, -1], [1, -0.1], steps) + e, steps),
+    }[case]
+    data = dynid.Data({"y": y}, {"u": u})
+    assert without_spikes(data) is data
+    if case != "on-off":
+        y[1007] = -70
+        assert np.flatnonzero(np.isnan(without_spikes(dynid.Data({"y": y}, {"u": u}))["y"])).tolist() == [1007]
+
+
+def test_a_dropout_of_a_coarse_sensor():
+    y = np.round(65 - 5 * np.exp(-np.arange(200) / 30)) * (np.arange(200) != 120)
+    assert np.flatnonzero(np.isnan(without_spikes(dynid.Data({"y": y}))["y"])).tolist() == [120]
+
+
 @pytest.mark.parametrize("case", ["white", "unrelated", "walks", "oscillation"])
 def test_data_that_support_no_model(case):
     u, e = noise(600, 0), noise(600, 100)

@@ -5,6 +5,7 @@ something real.
 """
 
 import dataclasses
+from collections.abc import Iterator
 
 import numpy as np
 from scipy import special
@@ -12,7 +13,7 @@ from scipy import special
 from dynid._data.data import Data
 from dynid._families.lags import filled
 from dynid._solvers.regression import least_squares
-from dynid._types import Booleans, Floats
+from dynid._types import Booleans, Floats, Integers
 
 _MIN_VALUES = 30
 _BURST = 5
@@ -21,6 +22,9 @@ _NEIGHBOURS = 3
 _SAMPLE = 20_000
 _MOST = 0.3
 _LONGEST_DELAY = 400
+_BEYOND_CHANCE = 1e-4
+_RARE = 0.1
+"""The share of the rows on which a signal counts as high, low or fast."""
 
 
 def without_spikes(data: Data, whose: str = "") -> Data:
@@ -34,8 +38,11 @@ def without_spikes(data: Data, whose: str = "") -> Data:
             continue
         bad = np.zeros(len(y), bool)
         bad[seen] = _faults(y[seen], np.searchsorted(seen, edges))
-        bad = _not_caused(bad, np.concatenate([run.inputs for run in experiments])) if bad.any() else bad
         if not 0 < bad.sum() < _MOST * len(seen):
+            continue
+        inputs = filled(np.concatenate([run.inputs for run in experiments]))
+        bad[seen] = _not_the_plants(y[seen], bad[seen], seen, inputs)
+        if not bad.any() or _only_noise(np.where(bad, np.nan, y), inputs):
             continue
         y[bad] = np.nan
         for index, values in enumerate(np.split(y, edges)):
@@ -60,7 +67,7 @@ def _bridged(y: Floats, bad: Booleans) -> Floats:
 def _faults(y: Floats, joints: np.ndarray) -> Booleans:
     """`joints` are the first values of the later experiments, where anything may jump."""
     levels, steps = np.unique(y), np.diff(y)
-    if len(levels) < 8:
+    if len(levels) < 5:
         return np.zeros(len(y), bool)
     # A smaller error does little harm, or is the last digit of a coarse sensor.
     least = max(0.1 * float(np.ptp(np.quantile(y, [0.25, 0.75]))), 4 * float(np.median(np.diff(levels))))
@@ -86,7 +93,16 @@ def _excursions(y: Floats, steps: Floats, threshold: float) -> Booleans:
             if frozen or (brief and np.ptp(around[around != y[out + 1]]) < 0.3 * away.min()):
                 bad[out + 1 : back + 1] = True
                 break
+    # A held, switched or saturated signal jumps and stands still as a matter of course.
+    landings = jumps[(np.append(steps, 1)[jumps + 1] == 0) & ~bad[jumps]] + 1
+    if (~bad[landings]).sum() > max(bad[landings].sum() / 4, 2):
+        bad &= ~_within(y, y[~bad])
     return bad
+
+
+def _within(values: Floats, usual: Floats, ranges: float = 0.5) -> Booleans:
+    margin = ranges * np.ptp(usual)
+    return (values >= usual.min() - margin) & (values <= usual.max() + margin)
 
 
 def _lone(y: Floats, known: Booleans, least: float) -> Booleans:
@@ -121,15 +137,64 @@ def _lone(y: Floats, known: Booleans, least: float) -> Booleans:
     return found
 
 
-def _not_caused(bad: Booleans, inputs: Floats) -> Booleans:
-    """`bad`, less the stretches that begin a fixed delay after an input's jumps more often than chance allows."""
+def _not_the_plants(y: Floats, bad: Booleans, rows: Integers, inputs: Floats) -> Booleans:
+    """`bad`, less the stretches that are tied to the inputs or to the signal itself. A fault strikes at any time.
+
+    `rows` are where the values lie among the `inputs`.
+    """
     begins = np.diff(bad, prepend=False) & bad
-    firsts, lags = np.flatnonzero(begins), np.arange(_LONGEST_DELAY)
-    caused = np.zeros(len(firsts), bool)
-    for steps in np.abs(np.diff(filled(inputs), axis=0, prepend=filled(inputs)[:1])).T:
-        jumps = np.pad(steps > 0.2 * steps.max(), (_LONGEST_DELAY, 0))
-        hits = np.array([jumps[firsts + _LONGEST_DELAY - lag].sum() for lag in lags])
-        chance = special.gammainc(np.maximum(hits, 1e-9), len(firsts) * jumps.sum() / len(bad)) * (lags + 2) ** 2
-        if chance.min() < 0.05:
-            caused |= jumps[firsts + _LONGEST_DELAY - chance.argmin()]
-    return bad & ~caused[np.cumsum(begins) - 1]
+    firsts, stretch, mended = np.flatnonzero(begins), np.cumsum(begins) - 1, _bridged(y, bad)
+    own, upward = np.zeros(len(firsts), bool), y[firsts] > mended[firsts]
+    for u in inputs.T:
+        steps = np.abs(np.diff(u, prepend=u[0]))
+        chance, hits = _after(jumps := steps > 0.2 * steps.max(), rows[firsts])
+        # Little evidence will do where it is the usual sequel of a jump, as after a single pulse.
+        own |= hits & (chance < 0.05 and hits.sum() >= jumps.sum() / 4)
+    for alike in filter(np.any, (upward, ~upward)):
+        ties = [_after(marks, rows[firsts[alike]]) for u in inputs.T for marks in _extremes(u)]
+        for chance, hits in [*ties, *_in_one_state(mended, firsts[alike])]:
+            if chance < _BEYOND_CHANCE and hits.mean() > 0.5:
+                # The plant has such excursions, so the others of that size are its own too.
+                values = y[firsts[alike]]
+                reached = np.append(y[~bad], np.median(values[hits]))
+                own[alike] |= _within(values, reached) | (hits & _within(values, reached, 5))
+    return bad & ~own[stretch]
+
+
+def _extremes(values: Floats) -> list[Booleans]:
+    """Where a signal is high, where it is low, and where it is fast."""
+    return [of > np.quantile(of, 1 - _RARE) for of in (values, -values, np.abs(np.diff(values, prepend=values[0])))]
+
+
+def _after(marks: Booleans, firsts: Integers) -> tuple[float, Booleans]:
+    """The chance that so many `firsts` follow `marks` at one delay, and those that do."""
+    lags, padded = np.arange(_LONGEST_DELAY), np.pad(marks, (_LONGEST_DELAY, 0))
+    counts = np.array([padded[firsts + _LONGEST_DELAY - lag].sum() for lag in lags])
+    # Faults in one bad spell meet the same conditions, which says nothing of a cause.
+    spell = marks[firsts[0] : firsts[-1] + 1]
+    share = max(marks.mean(), spell.mean() * (len(firsts) > 1))
+    chance = special.bdtrc(counts - 1, len(firsts), share) * (lags + 2) ** 2
+    return float(chance.min()), padded[firsts + _LONGEST_DELAY - chance.argmin()]
+
+
+def _in_one_state(y: Floats, firsts: Integers) -> Iterator[tuple[float, Booleans]]:
+    """The same for `firsts` that follow one level or one slope of the signal, as in an impact or a reset."""
+    span = slice(firsts[0] - 1, firsts[-1])
+    for values in (y, np.diff(y, prepend=y[0])):
+        # Among the rows from the first to the last, since faults may come in one bad spell.
+        ranks = (values[span].argsort(kind="stable").argsort() / len(values[span]))[firsts - firsts[0]]
+        ordered = np.sort(ranks)
+        for width in (_RARE / 5, _RARE):
+            counts = np.searchsorted(ordered, ordered + width, "right") - np.arange(len(ranks))
+            lowest, share = ordered[counts.argmax()], width + 1 / len(values[span])
+            chance = len(ranks) * special.bdtrc(counts.max() - 2, len(ranks) - 1, min(share, 1))
+            yield float(chance), (ranks >= lowest) & (ranks <= lowest + width)
+
+
+def _only_noise(y: Floats, inputs: Floats) -> bool:
+    """Whether `y` follows neither its own past nor an input. What was taken from it is then all that it had to say."""
+    signals = np.nan_to_num(np.column_stack([y - np.nanmean(y), inputs - inputs.mean(axis=0)]))
+    spectra = np.fft.rfft(signals / (np.linalg.norm(signals, axis=0) + 1e-300), 2 * len(y), axis=0)
+    correlations = np.fft.irfft(spectra[:, :1] * spectra.conj(), axis=0)[: min(_LONGEST_DELAY, len(y))]
+    correlations[0, 0] = 0
+    return bool(np.abs(correlations).max() < min(5 / np.sqrt((~np.isnan(y)).sum()), 0.5))
