@@ -8,6 +8,7 @@ from scipy import signal
 
 import dynid
 from dynid._cli.main import run
+from dynid._families.transfer.search import led_in
 
 TIME = np.arange(300) * 0.5
 STEP = 40 + 10.0 * (TIME >= 10)
@@ -53,6 +54,8 @@ def test_a_saved_model_runs_at_another_rate_and_with_other_parameters(first_orde
     assert changed == pytest.approx(20 + response([-1], [4, 1], 0.7, u, time), abs=1e-5)
     with pytest.raises(dynid.InputError, match="'tau1' cannot be -1"):
         model.with_parameters({"tau1": -1})
+    with pytest.raises(dynid.InputError, match=r"below 0\.0005 is too short"):
+        model.with_parameters({"tau1": 1e-9})
 
 
 def test_the_intervals_cover_the_truth():
@@ -86,14 +89,58 @@ def test_an_integrator_that_is_out_of_balance(first):
     assert result.model.simulate(data, initial="fitted").score.rmse["y"] < 0.011
 
 
+def test_an_integrator_that_was_logged_from_the_step_onward():
+    u = np.full(len(TIME), 50.0)
+    data = record(response([0.02], [1, 0], 3.3, u, before=40), u, 0.1)
+    result = dynid.fit(data, dynid.ProcessModel(before=40, lags=0))
+    assert result.parameters["gain"].value == pytest.approx(0.02, abs=1e-4)
+    assert result.parameters["gain"].std < 1e-4
+    assert result.model.simulate(data, initial="fitted").score.rmse["y"] < 0.11
+
+
+def test_runs_with_offsets_of_their_own():
+    runs = [record(response([2], [15, 1], 3.3, STEP) + offset, STEP, 0.05, offset) for offset in (0, 7)]
+    result = dynid.fit(dynid.Data.combine(runs), dynid.ProcessModel(lags=1))
+    assert values(result) == pytest.approx({"gain": 2, "tau1": 15, "dead_time": 3.3}, rel=0.01)
+    assert "differ in the offset of 'y', by up to 7" in result.notes[-1]
+
+
+def test_a_lead_and_a_lag_without_dead_time():
+    result = dynid.fit(record(response([30, 2], [9, 1], 0, STEP), STEP, 0.02), dynid.TransferFunction(poles=1))
+    assert values(result) == pytest.approx({"gain": 2, "pole1": -1 / 9, "zero1": -1 / 15, "dead_time": 0}, rel=0.01)
+
+
+def test_a_form_that_does_not_suit_the_plant_is_not_mended_by_its_start():
+    data = record(response([-15, 2], [50, 15, 1], 1.5, STEP), STEP, 0.1)
+    gain = dynid.fit(data, dynid.ProcessModel(lags=2, integrator=False)).parameters["gain"]
+    assert gain.value == pytest.approx(2, rel=0.1)
+
+
+def test_intervals_where_the_slopes_at_the_optimum_mislead():
+    equal = record(response([2], [100, 20, 1], 2.5, STEP), STEP, 0.2)
+    assert 0.3 < dynid.fit(equal, dynid.ProcessModel(lags=2, integrator=False)).parameters["tau1"].std < 3
+    for seed in range(2):
+        quick = record(response([2], [0.03, 1], 2.7, STEP), STEP, 0.1, seed)
+        found = dynid.fit(quick, dynid.ProcessModel(lags=1, integrator=False)).parameters["dead_time"]
+        assert found.lower < 2.7 < found.upper
+
+
 @pytest.mark.parametrize("hold", ["zero", "linear"])
 def test_poles_and_zeros_from_the_middle_of_a_record(hold):
     data = record(response([-3, 2], [4, 0.8, 1], 1.3, BINARY, linear=hold == "linear"), BINARY).between(31)
-    result = dynid.fit(data, dynid.TransferFunction(poles=None if hold == "zero" else 2), hold=hold)
+    result = dynid.fit(data, dynid.TransferFunction(poles=None if hold == "zero" else 2, integrator=False), hold=hold)
     transfer = result.model.transfer_functions["u", "y"]
     assert [*transfer.numerator, *transfer.denominator, transfer.dead_time] == pytest.approx([-3, 2, 4, 0.8, 1, 1.3])
     assert result.parameters["pole1_damping"].value == pytest.approx(0.2)
     assert result.model.simulate(data, initial="fitted").score.relative < 1e-6
+
+
+def test_a_block_of_a_long_record_keeps_the_inputs_before_it():
+    runs = dynid.Data.combine([record(TIME, BINARY), record(TIME, STEP)]).experiments
+    first, later = led_in([runs[0], runs[1].rows(100, 200)], runs)
+    assert (first.outputs == runs[0].outputs).all()
+    assert (later.inputs[:, 0] == STEP[:200]).all()
+    assert (np.isnan(later.outputs[:, 0]) == (np.arange(200) < 100)).all()
 
 
 def test_known_values_are_kept_and_have_no_error():
@@ -122,6 +169,7 @@ def test_two_inputs_in_runs_with_different_steps():
     ("family", "message"),
     [
         (dynid.ProcessModel(lags=3), "lags must be a whole number from 0 to 2"),
+        (dynid.ProcessModel(integrator="no"), "integrator must be True or False"),
         (dynid.ProcessModel(gain={"v": 1}), "gain names 'v'"),
         (dynid.ProcessModel(dead_time=-1), "dead_time must be a finite number from 0"),
         (dynid.ProcessModel(lags=1, time_constants=[1, 2]), "no more known ones"),

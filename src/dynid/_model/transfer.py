@@ -18,6 +18,8 @@ from dynid._types import Floats
 
 PartsT = TypeVar("PartsT", bound=Parts)
 PROCESS = "process"
+_FASTEST = 1e3
+"""The largest pole, in steps of the training record, that `Paths` is sure to step accurately."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +152,11 @@ def with_transfer_parameters(model: PartsT, changes: Mapping[str, float]) -> Par
     for path, (span, (pair, old)) in enumerate(zip(paths.spans, transfers(model).items(), strict=True)):
         named = old.named(model.family)
         new = old.with_named({name: changes.get(path_name(name, pair, model.columns), v) for name, v in named.items()})
+        if np.abs(new.poles).max() > 1.01 * max(_FASTEST / stage.time_scale, np.abs(old.poles).max()):
+            raise InputError(
+                f"A time constant below {stage.time_scale / _FASTEST:.3g} is too short for this model to run. "
+                "Use that, or fit a model with fewer poles."
+            )
         rate, size, output = blocks["rate"][path] / stage.time_scale, len(new.denominator), paths.targets[path]
         unit = stage.outputs.scale[output] / stage.inputs.scale[stage.taps[path][0]]
         top, bottom = (

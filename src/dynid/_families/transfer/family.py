@@ -20,7 +20,7 @@ from dynid._families.sizes import check_size
 from dynid._families.transfer.misfit import Answer, Record
 from dynid._families.transfer.packing import packed
 from dynid._families.transfer.path import Path, Shape
-from dynid._families.transfer.search import searched, thinned
+from dynid._families.transfer.search import led_in, searched, thinned
 from dynid._model.transfer import PROCESS
 
 MAX_POLES, MAX_PATHS = 8, 40
@@ -58,7 +58,7 @@ class _Paths(Family):
     def search(self, task: Task) -> Fit:
         shapes = self._all_shapes(task)
         thin = dataclasses.replace(task, experiments=thinned(_logged(task), task.outputs, _SEARCH_ROWS // 2), logged=())
-        record, answers = Record(thin.sampled(_SEARCH_ROWS).experiments, _stage(task)), []
+        record, answers = Record(led_in(thin.sampled(_SEARCH_ROWS).experiments, thin.experiments), _stage(task)), []
         for output, name in enumerate(task.columns.outputs):
 
             def report(column: int, name: str = name) -> None:
@@ -77,8 +77,7 @@ class _Paths(Family):
                 _resumed(column, shapes, transfers[task.columns.inputs[column], name], record.dt)
                 for column, shapes in enumerate(allowed)
             )
-            rest, free = (Answer(record, output, paths, at_rest).advanced(4) for at_rest in (True, False))
-            answers.append((free if free.size < len(free.seen) and free.beats(rest) else rest).advanced(30, None, 1e-6))
+            answers.append(_best_begun(Answer(record, output, paths, at_rest=True)).advanced(30, None, 1e-6))
         return packed(task, self.name, answers, self._replayed(task))
 
     def _before(self, inputs: tuple[str, ...]) -> np.ndarray | None:
@@ -98,6 +97,8 @@ class _Paths(Family):
 
     def _integrators(self, pair: tuple[str, str]) -> list[tuple[complex, ...]]:
         given = self._given("integrator", pair)
+        if given not in (None, True, False):
+            raise InputError(f"integrator must be True or False, not {given!r}.")
         return [(), (0j,)] if given is None else [(0j,)] if given else [()]
 
     def _all_shapes(self, task: Task) -> list[list[list[Shape]]]:
@@ -212,12 +213,12 @@ class TransferFunction(_Paths):
         check_size("poles", poles, 1, MAX_POLES)
         check_size("zeros", zeros, 0, MAX_POLES)
         known, tops = (_roots(option, self._given(option, pair), dt) for option in ("known_poles", "known_zeros"))
-        least = max(len(known), len(tops) + 1, (zeros or 0) + 1)
+        least = max(len(known), len(tops), zeros or 0, 1)
         return [
             Shape(order - len(known + integrator), count - len(tops), False, known + integrator, tops)
             for order in ([poles] if poles else range(least, max(_AUTOMATIC_POLES, least + 1) + 1))
             for integrator in ([()] if 0 in known else self._integrators(pair))
-            for count in ([zeros] if zeros is not None else range(max(order, len(tops) + 1)))
+            for count in ([zeros] if zeros is not None else range(order + 1))
         ]
 
 
@@ -250,6 +251,11 @@ def _stage(task: Task) -> InputStage:
         task.inputs.offset, np.fmax(task.inputs.scale, (np.fmax.reduce(inputs) - np.fmin.reduce(inputs)) / 2)
     )
     return InputStage(units, task.outputs, 16 * dt, dt, hold=task.hold)
+
+
+def _best_begun(answer: Answer) -> Answer:
+    """The paths suit one way for the experiments to begin, so that is looked for before they are moved."""
+    return answer.with_best_start(0).advanced(4).with_best_start(4)
 
 
 def _resumed(column: int, shapes: Sequence[Shape], transfer: Any, dt: float) -> Path:

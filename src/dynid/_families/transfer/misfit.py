@@ -22,6 +22,7 @@ from dynid._types import Booleans, Floats, Integers
 
 NUDGE = 1e-6
 _FLOOR = 1e-7
+_CALM_ROWS = 8
 _REMEMBERED_ROWS = 2_000_000
 
 
@@ -38,6 +39,12 @@ class Record:
         self.levels = np.array([stage.track(run).drive[0, : run.inputs.shape[1]] for run in experiments])
         remember = functools.lru_cache(max(min(_REMEMBERED_ROWS // len(self.owners), 256), 8))
         self.forced, self.free, self._runs = remember(self._forced), remember(self._free), remember(self._shooting)
+
+    @functools.cached_property
+    def early(self) -> Booleans:
+        """The rows before any input has moved by more than its noise."""
+        runs = [self.stage.inputs.standardise(run.inputs) for run in self.experiments]
+        return np.concatenate([~(np.fmax.accumulate(u) - np.fmin.accumulate(u) > 0.1).any(axis=1) for u in runs])
 
     def _shooting(self, column: int, dead_time: float) -> tuple[Shooting, Integers]:
         stage = dataclasses.replace(self.stage, taps=((column, 0),), dead_times=(dead_time * self.dt,))
@@ -73,18 +80,35 @@ class Record:
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """Paths into one `output`, with the linear values that fit best. The experiments begin `at_rest`, or anywhere."""
+    """Paths into one `output`, with the linear values that fit best.
+
+    Attributes
+    ----------
+    at_rest
+        Whether the experiments begin at rest, or anywhere.
+    apart
+        Whether each has an offset of its own, which beside an integrator it has anyway.
+    balanced
+        Whether integrators stand still at the first inputs of the record, or at a level that is fitted.
+    """
 
     record: Record
     output: int
     paths: tuple[Path, ...]
     at_rest: bool
+    apart: bool = False
+    balanced: bool = False
     status: Status = Status.CONVERGED
     iterations: int = 0
 
     @property
     def integrators(self) -> int:
         return max((path.shape.integrators for path in self.paths), default=0)
+
+    @property
+    def offsets(self) -> int:
+        """How many powers of time each experiment has its own weights of."""
+        return max(self.integrators, self.apart)
 
     @functools.cached_property
     def seen(self) -> Integers:
@@ -95,23 +119,32 @@ class Answer:
         time = np.concatenate(self.record.times) / self.record.duration
         return np.column_stack([time**power / math.factorial(power) for power in range(self.integrators + 1)])
 
+    def balance(self, path: Path) -> float:
+        """The input at which the `terms` of an integrating path stand still."""
+        return float(self.record.levels[0, path.column]) if self.balanced and path.shape.integrators == 1 else 0.0
+
+    def terms(self, path: Path) -> Floats:
+        terms = self.record.forced(path) @ path.numerators
+        terms[:, 0] -= self.balance(path) * np.concatenate(self.record.times)
+        return terms
+
     @functools.cached_property
     def shared(self) -> Floats:
         """[row, weight]: each path's terms, and then the offset or drift."""
-        terms = [self.record.forced(path) @ path.numerators for path in self.paths]
-        return np.column_stack([*terms, self._powers()[:, -1]])
+        return np.column_stack([*map(self.terms, self.paths), self._powers()[:, -1]])
 
     @functools.cached_property
     def own(self) -> Floats:
         """[row, weight]: what each experiment has its own weights of."""
         free = [] if self.at_rest else [self.record.free(dataclasses.replace(p, dead_time=0.0)) for p in self.paths]
-        return np.column_stack([self._powers()[:, :-1], *free])
+        return np.column_stack([self._powers()[:, : self.offsets], *free])
 
     @functools.cached_property
     def known(self) -> Floats:
         """The shared weights that are given, and NaN for the others."""
         each = [[math.nan if (gain := p.shape.gain) is None else gain, *[math.nan] * p.shape.zeros] for p in self.paths]
-        return np.concatenate([*each, [math.nan]])
+        needless = self.balanced if self.integrators == 1 else self.offsets > self.integrators
+        return np.concatenate([*each, [0.0 if needless else math.nan]])
 
     def beside_starts(self, columns: Floats) -> tuple[Floats, list[Floats]]:
         """What each experiment's own weights cannot explain of `columns` on the measured rows, and those weights."""
@@ -147,6 +180,7 @@ class Answer:
     @property
     def size(self) -> int:
         starts = self.integrators if self.at_rest else sum(path.shape.order for path in self.paths)
+        starts += self.offsets - self.integrators
         return len(self.variables) + int(np.isnan(self.known).sum()) + starts * len(self.record.times)
 
     def beats(self, other: "Answer") -> bool:
@@ -155,7 +189,40 @@ class Answer:
         if not math.isfinite(closer.variance):
             return False
         count = max(len(self.seen) / correlation_time(closer.errors[:, None]), min(len(self.seen), 12))
-        return count * math.log(self.variance / other.variance) < max(math.log(count), 4) * (other.size - self.size)
+        # An integrator in balance has one value fewer than a slow lag, but is the bolder claim.
+        cost, rival = (one.size + (one.balanced and one.integrators == 1) / 2 for one in (self, other))
+        return count * math.log(self.variance / other.variance) < max(math.log(count), 4) * (rival - cost)
+
+    def with_best_start(self, iterations: int) -> Self:
+        """With each assumption on how the experiments begin reversed, where that is better."""
+        answer, several = self, len(self.record.times) > 1
+        changes = {"apart": several and not self.integrators, "at_rest": True, "balanced": self.integrators == 1}
+        for name in filter(changes.get, changes):
+            other = answer.replace(**{name: not getattr(answer, name)})
+            if other.size < len(other.seen):
+                other = other.advanced(iterations)
+                if answer.invents if answer.invents != other.invents else other.beats(answer):
+                    answer = other
+        return answer
+
+    @functools.cached_property
+    def invents(self) -> bool:
+        """Whether it has a transient before the inputs move, where the output has none.
+
+        A free start can make up for a form that does not suit the plant, and the gain is then far off.
+        """
+        early, owners = self.record.early[self.seen], self.record.owners[self.seen]
+        if self.at_rest or early.sum() < _CALM_ROWS:
+            return False
+        table = np.column_stack([self.errors, self.record.outputs[self.seen, self.output]])[early]
+        runs = np.split(table, np.flatnonzero(np.diff(owners[early])) + 1)
+        errors, outputs = np.sum([len(run) * run.var(axis=0) for run in runs], axis=0)
+        return bool(errors > 1.5 * outputs + early.sum() * _FLOOR**2)
+
+    @property
+    def sides(self) -> Floats:
+        """To which side each variable is nudged for its slope. 0 if it cannot be."""
+        return np.concatenate([[], *(path.sides for path in self.paths)])
 
     @property
     def variables(self) -> Floats:
@@ -171,7 +238,8 @@ class Answer:
     def advanced(self, iterations: int, only: int | None = None, tolerance: float = 1e-4) -> Self:
         """Move the poles and dead times of all paths, or of `only` one."""
         free = np.concatenate([[only in (None, at)] * len(p.variables) for at, p in enumerate(self.paths)]).astype(bool)
-        if not free.any():
+        free &= self.sides != 0
+        if not (iterations and free.any()):
             return self
         lower, upper = np.hstack([path.bounds(self.record.duration) for path in self.paths])
         # A dead time moves on the scale of the path's own response.
@@ -197,12 +265,11 @@ class _Projected(Problem):
         return float((self.answer.with_variables(point.theta).errors ** 2).sum())
 
     def linearise(self, point: Point) -> Normal:
-        size, errors = len(point.theta), self.answer.with_variables(point.theta).errors
+        size, here = len(point.theta), self.answer.with_variables(point.theta)
+        errors, nudges = here.errors, NUDGE * np.diag(here.sides)
         jacobian = np.zeros((len(errors), size))
-        for at in np.flatnonzero(self.free):
-            jacobian[:, at] = (
-                self.answer.with_variables(point.theta + NUDGE * np.eye(size)[at]).errors - errors
-            ) / NUDGE
+        for at in np.flatnonzero(self.free & nudges.any(axis=1)):
+            jacobian[:, at] = (here.with_variables(point.theta + nudges[at]).errors - errors) / nudges[at, at]
         gradient = Point(errors @ jacobian, point.states)
         return Normal(
             float(errors @ errors), gradient, jacobian.T @ jacobian, np.zeros((0, 0, size)), np.zeros((0, 0, 0))

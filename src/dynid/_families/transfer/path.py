@@ -35,6 +35,11 @@ class Shape:
         return self.known_poles.count(0)
 
     @property
+    def direct(self) -> bool:
+        """Whether a step of the input makes the output jump."""
+        return self.zeros + len(self.known_zeros) == self.order
+
+    @property
     def pairs(self) -> int:
         return 0 if self.real else self.poles // 2
 
@@ -103,6 +108,12 @@ class Path:
     @property
     def variables(self) -> Floats:
         return np.array([*self.logs, *[self.dead_time] * (self.shape.dead_time is None)])
+
+    @property
+    def sides(self) -> Floats:
+        """As in `Answer.sides`. A jump that lands on a row would leave it at the least lengthening of the dead time."""
+        side = -float(self.dead_time > 1e-3) if self.shape.direct else 1.0
+        return np.array([1.0] * len(self.logs) + [side] * (self.shape.dead_time is None))
 
     def with_variables(self, values: Floats) -> Self:
         dead_time = float(values[-1]) if self.shape.dead_time is None else self.dead_time

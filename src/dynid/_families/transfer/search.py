@@ -13,7 +13,7 @@ from dynid._families.transfer.misfit import Answer, Record
 from dynid._families.transfer.path import Path, Shape
 from dynid._types import Floats
 
-_DEAD_TIMES = 60
+_DEAD_TIMES, _LONGEST_DEAD_TIME = 60, 400
 _PATIENCE = 2
 """Orders in a row that may fail to help."""
 
@@ -26,16 +26,11 @@ def searched(record: Record, output: int, shapes: Sequence[Sequence[Shape]], rep
         for column, allowed in enumerate(shapes):
             rough = _scanned(answer, column, allowed[0], [])[0]
             answer = answer.replace(paths=(*answer.paths, rough))
-        answer = _with_best_start(answer.advanced(10))
+        answer = answer.advanced(10).with_best_start(15)
     for column, allowed in enumerate(shapes):
         report(column)
-        answer = _with_best_start(_best_shape(answer, column, allowed).advanced(20))
+        answer = _best_shape(answer, column, allowed).advanced(20).with_best_start(15)
     return answer
-
-
-def _with_best_start(answer: Answer) -> Answer:
-    other = answer.replace(at_rest=not answer.at_rest)
-    return other if other.size < len(other.seen) and (other := other.advanced(15)).beats(answer) else answer
 
 
 def _best_shape(answer: Answer, column: int, shapes: Sequence[Shape]) -> Answer:
@@ -43,17 +38,19 @@ def _best_shape(answer: Answer, column: int, shapes: Sequence[Shape]) -> Answer:
     best, found, failures = None, list(answer.paths[column : column + 1]), 0
     for _, group in itertools.groupby(shapes, key=lambda shape: shape.order):
         failures += 1
-        for shape in group:
+        # After a single step, an integrator's gain cannot be told from its drift unless it began in balance.
+        for shape, balanced in [(one, tied) for one in group for tied in (False, True)[: 1 + (one.integrators == 1)]]:
+            others = others.replace(apart=answer.apart, balanced=balanced if shape.integrators else answer.balanced)
             tries = [
-                answer.replace(paths=(*others.paths[:column], path, *others.paths[column:]))
+                others.replace(paths=(*others.paths[:column], path, *others.paths[column:]), at_rest=answer.at_rest)
                 for path in _scanned(others, column, shape, found)
             ]
             trial = min((one.advanced(4, column) for one in tries), key=lambda one: one.variance).advanced(25, column)
-            trial = _with_best_start(trial) if best is None else trial
+            trial = trial.with_best_start(15) if best is None else trial
             found.append(trial.paths[column])
             if best is None or (trial.size < len(trial.seen) and trial.beats(best)):
                 best, failures = trial, 0
-                answer = answer.replace(at_rest=trial.at_rest)
+                answer = answer.replace(at_rest=trial.at_rest, apart=trial.apart)
         if failures >= _PATIENCE:
             break
     assert best is not None
@@ -81,27 +78,27 @@ def _pole_sets(shape: Shape, found: Sequence[Path], duration: float) -> Iterator
 def _scanned(others: Answer, column: int, shape: Shape, found: Sequence[Path]) -> list[Path]:
     """The few paths of a grid of poles and dead times that best explain what the `others` leave."""
     record, seen = others.record, others.seen
-    grid = np.linspace(0, 1, _DEAD_TIMES) ** 2 * min(record.duration / 2, max(400, record.duration / 10))
+    grid = np.linspace(0, 1, _DEAD_TIMES) ** 2 * min(record.duration / 2, max(_LONGEST_DEAD_TIME, record.duration / 10))
     delays = np.unique([*np.round(2 * grid) / 2, *(path.dead_time for path in found[-1:])])
     delays = delays if shape.dead_time is None else np.array([shape.dead_time])
     # One axis for all experiments, with room before each in which its first row holds.
     origins = np.arange(len(record.times)) * 2 * (record.duration + delays.max())
     axis = np.concatenate(record.times) + origins[record.owners]
     shifted = np.maximum(axis[seen] - delays[:, None], origins[record.owners[seen]])
-    drift = np.concatenate(record.times)[:, None] ** np.arange(1, shape.integrators + 1)
+    drift = np.concatenate(record.times)[:, None] ** np.arange(1 + others.balanced, shape.integrators + 1)
     basis = np.linalg.qr(np.column_stack([others.shared, drift])[seen])[0]
     firsts = np.unique(record.owners[seen], return_index=True)[1]
     counts = np.diff(firsts, append=len(seen))
 
     def unexplained(values: Floats) -> Floats:
-        if shape.integrators or others.integrators:
+        if shape.integrators or others.offsets:
             values = values - np.repeat(np.add.reduceat(values, firsts, axis=-1) / counts, counts, axis=-1)
         return values - values @ basis @ basis.T
 
     target, scored = unexplained(record.outputs[seen, others.output]), list[tuple[float, int, Path]]()
     for poles in _pole_sets(shape, found, record.duration):
         path = Path.through(column, shape, poles, 0.0)
-        terms = record.forced(Path(column, shape, path.logs, 0.0)) @ path.numerators
+        terms = others.terms(Path(column, shape, path.logs, 0.0))
         table = unexplained(np.stack([np.interp(shifted, axis, term) for term in terms.T], axis=1))
         gram, pull = table @ table.transpose(0, 2, 1), table @ target
         weights = (np.linalg.pinv(gram, hermitian=True) @ pull[..., None])[..., 0]
@@ -110,6 +107,18 @@ def _scanned(others: Answer, column: int, shape: Shape, found: Sequence[Path]) -
         gains = 2 * (weights * pull).sum(axis=1) - np.einsum("di,dij,dj->d", weights, gram, weights)
         scored.append((-gains.max(), len(scored), Path(column, shape, path.logs, float(delays[gains.argmax()]))))
     return [path for *_, path in sorted(scored)[:3]]
+
+
+def led_in(blocks: Sequence[Experiment], experiments: Sequence[Experiment]) -> list[Experiment]:
+    """Blocks of the experiments, with the earlier inputs that a dead time brings into them."""
+    extended = []
+    for block in blocks:
+        run = next(run for run in experiments if run is block or np.shares_memory(run.outputs, block.outputs))
+        first = int(np.searchsorted(run.time, block.time[0]))
+        longer = run.rows(max(first - _LONGEST_DEAD_TIME, 0), first + len(block))
+        outputs = np.pad(block.outputs, [(len(longer) - len(block), 0), (0, 0)], constant_values=np.nan)
+        extended.append(Experiment(run.name, longer.time, longer.inputs, outputs))
+    return extended
 
 
 def thinned(experiments: Sequence[Experiment], units: Scaling, rows: int) -> list[Experiment]:
