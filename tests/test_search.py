@@ -130,6 +130,14 @@ def test_a_dropout_of_a_coarse_sensor():
     assert np.flatnonzero(np.isnan(without_spikes(dynid.Data({"y": y}))["y"])).tolist() == [120]
 
 
+@pytest.mark.parametrize("uneven", [False, True])
+def test_random_walks_that_happen_to_look_alike(uneven):
+    random = np.random.default_rng(10)
+    y, u = random.normal(size=(2, 300)).cumsum(axis=1)
+    data = dynid.Data({"y": y}, {"u": u}, time=random.uniform(0.2, 1.8, 300).cumsum() if uneven else np.arange(300))
+    assert dynid.fit(data, dynid.ProcessModel(lags=1) if uneven else "arx").verdict == "unsupported"
+
+
 @pytest.mark.parametrize("case", ["white", "unrelated", "walks", "oscillation"])
 def test_data_that_support_no_model(case):
     u, e = noise(600, 0), noise(600, 100)

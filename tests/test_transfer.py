@@ -125,6 +125,12 @@ def test_intervals_where_the_slopes_at_the_optimum_mislead():
         assert found.lower < 2.7 < found.upper
 
 
+@pytest.mark.parametrize(("lag", "noise"), [(12, 1.5), (1, 0.5), (1000, 0.1)])
+def test_a_step_test_is_judged_on_its_response(lag, noise):
+    data = record(response([2], [lag, 1], 3.3, STEP), STEP, noise)
+    assert dynid.fit(data, dynid.ProcessModel(lags=1, integrator=False)).verdict == "good"
+
+
 @pytest.mark.parametrize("hold", ["zero", "linear"])
 def test_poles_and_zeros_from_the_middle_of_a_record(hold):
     data = record(response([-3, 2], [4, 0.8, 1], 1.3, BINARY, linear=hold == "linear"), BINARY).between(31)

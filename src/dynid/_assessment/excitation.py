@@ -3,38 +3,76 @@
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import get_args
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from dynid._assessment.verdict import Verdict
+from dynid._assessment.verdict import Verdict, verdict
 from dynid._data.data import Experiment
+from dynid._dynamics.stage import measured_rows
 from dynid._errors import InputError
 from dynid._families.family import Task
 from dynid._families.judge import EXACT, LOST, Fit, Judge
 from dynid._families.lag_scan import LagScan
 from dynid._families.lags import GivenLags, filled
 from dynid._families.sizes import SEARCH_ROWS
+from dynid._model.score import Score
 from dynid._solvers.evidence import correlation_time
 from dynid._solvers.regression import least_squares
-from dynid._types import Floats
+from dynid._types import Booleans, Floats
 
-_BY_THE_MODEL, _BY_REGRESSION = 40.0, 12.0
+_BY_THE_MODEL, _BY_REGRESSION = 40.0, 20.0
 """Twice the log likelihood ratios that chance does not reach, although many models and delays were tried."""
 _UNEXPLAINED = 0.01
+_STILL = 0.1
+"""An input that stays within this share of its range has not moved."""
+_LEAST_WARMUP = 4
 
 
 def checked_against_inputs(quality: tuple[Verdict, str], fit: Fit, judge: Judge, whole: Task) -> tuple[Verdict, str]:
-    """`quality`, lowered if the inputs do not bear it out."""
-    verdict, reason = quality
-    if verdict == "unsupported":
+    """`quality`, lowered if the inputs do not bear it out, and raised if it was taken where they did nothing."""
+    if wider := _over_the_steps(judge, whole):
+        quality, judge = _rescored(quality, fit, judge, wider, whole), wider
+    if quality[0] == "unsupported":
         return quality
     task = whole.sampled(SEARCH_ROWS // 2)
     if _evidence_of_model(fit, judge) < _BY_THE_MODEL and _evidence_of_regression(task) < _BY_REGRESSION:
         inputs, outputs = ", ".join(task.columns.inputs), ", ".join(task.columns.outputs)
         return "unsupported", f"the data show no effect of {inputs} on {outputs} beyond what chance would give"
     limits = [*_sinusoids(task), *_companions(task)]
-    return ("weak", f"{reason}; but {'; and '.join(limits)}") if limits else quality
+    return ("weak", f"{quality[1]}; but {'; and '.join(limits)}") if limits else quality
+
+
+def _over_the_steps(judge: Judge, whole: Task) -> Judge | None:
+    """If no input moves on the rows that `judge` scores, as after a step: a judge of all rows from the first move."""
+    inputs = np.concatenate([run.inputs for run in whole.experiments])
+    slack = _STILL * (np.fmax.reduce(inputs) - np.fmin.reduce(inputs))
+
+    def moved(inputs: Floats) -> Booleans:
+        return (np.fmax.accumulate(inputs) - np.fmin.accumulate(inputs) > slack).any(axis=1)
+
+    if any(moved(run.inputs[rows:]).any() for run, rows in zip(judge.experiments, judge.warmups, strict=True)):
+        return None
+    warmups = []
+    for run, usual in zip(whole.judge.experiments, whole.judge.warmups, strict=True):
+        least = measured_rows(run.outputs)[:_LEAST_WARMUP][-1] + 1
+        warmups.append(int(min(max((~moved(run.inputs)).sum(), least), usual)))
+    return dataclasses.replace(whole.judge, warmups=warmups)
+
+
+def _rescored(quality: tuple[Verdict, str], fit: Fit, judge: Judge, wider: Judge, whole: Task) -> tuple[Verdict, str]:
+    """A settled output is all noise, which no model follows. Its error is held against the whole response instead."""
+    errors = max((one.residuals(fit.model, None) for one in (judge, wider)), key=lambda of: np.nanmean(of**2))
+    if np.isinf(errors).any():
+        return quality
+    score = Score.of(errors * wider.units.scale, fit.model.outputs, wider.units.scale, None)
+    tested = fit.estimated is not None and whole.measurements >= 2 * fit.size + 8
+    word, reason = verdict(score, wider.baseline(None), tested, driven=True)
+    order = get_args(Verdict)
+    if order.index(word) >= order.index(quality[0]):
+        return quality
+    return word, f"over the whole response to the inputs, {reason}"
 
 
 def _evidence_of_model(fit: Fit, judge: Judge) -> float:
@@ -58,7 +96,11 @@ def _evidence_of_regression(task: Task) -> float:
     try:
         return LagScan(task, GivenLags.of(task, None, None, None)).input_evidence()
     except InputError:
-        return math.inf  # Uneven times leave the question open, and the score stands.
+        # Uneven rows taken as even blur an effect, but make none up.
+        even = [dataclasses.replace(run, time=task.columns.dt * np.arange(len(run))) for run in task.experiments]
+        return LagScan(
+            dataclasses.replace(task, experiments=even), GivenLags.of(task, None, None, None)
+        ).input_evidence()
 
 
 def _sinusoids(task: Task) -> Iterator[str]:
