@@ -181,3 +181,10 @@ def test_a_spent_budget_ends_the_search(monkeypatch):
     assert result.notes[-1].startswith("The budget ran out")
     with pytest.raises(dynid.InputError, match="positive number of seconds"):
         dynid.fit(rectified(0, 400), budget=0)
+
+
+def test_a_model_that_diverges_over_the_whole_record_is_passed_over(shared):
+    data = dynid.read(shared / "daisy_ball_and_beam" / "data.csv", inputs="u", outputs="y")
+    half = data.between(None, data.time[499])
+    assert dynid.fit(half, LINEAR).model.simulate(data).score.relative < 10
+    assert dynid.fit(half, dynid.ARX(lags=6, input_lags=2, delays=7)).verdict == "weak"

@@ -46,6 +46,7 @@ _NONLINEAR_MARGIN = 1.1
 """A nonlinear model is the riskier one off the record, so it must beat a linear one by this factor."""
 _SPARE = 8
 """With this many more measured values than unknowns, and twice as many, given equations cannot fit by chance."""
+_RUNAWAY = 10.0
 _SEARCH_SHARE = 0.75
 """Of a budget. The rest is for the refit."""
 
@@ -148,7 +149,8 @@ def _result(
         judge = judge_on(task.experiments, task.outputs, held_out=False) or judge
     # The charge for parameters is for choosing sizes, and would make any large network's free run look useless.
     horizon = (dataclasses.replace(judge, held_out=True) if once else judge).horizon_for(list(fits))
-    winner = _winner(list(fits), judge, horizon)
+    lasting = _lasting(list(fits), whole) if horizon is None and scored_on == "held-out" else list(fits)
+    winner = _winner(lasting or list(fits), judge, horizon)
     scored, final = (winner, winner) if once else _refitted(fits, winner, whole, average)
     if not once and scored_on != "held-out":
         # The refit has not taken these rows in, so they can still tell whether it helped.
@@ -164,6 +166,8 @@ def _result(
         (structured or final.estimated is not None) and task.measurements >= final.size + max(final.size, _SPARE)
     )
     quality = verdict(score, judge.baseline(horizon), tested, bool(task.columns.inputs))
+    if not lasting and quality[0] == "good":
+        quality = "weak", f"{quality[1]}, but it is unstable, and diverges over the whole record"
     if not structured and task.columns.inputs:
         quality = checked_against_inputs(quality, scored, judge, whole)
     if scored_on == "validation":
@@ -180,6 +184,12 @@ def _result(
         final.formulas,
         **vars(knowledge(final)),
     )
+
+
+def _lasting(fits: list[Fit], whole: Task) -> list[Fit]:
+    """Those that are not slightly unstable, which a held-out block can be too short to show."""
+    judge = judge_on(whole.experiments, whole.outputs, held_out=True)
+    return [fit for fit in fits if not (judge and fit.model.dynamics.linear and judge.error(fit) > _RUNAWAY)]
 
 
 def _winner(fits: list[Fit], judge: Judge, horizon: int | None) -> Fit:
