@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from common import Row, command
+from scipy import signal
 
 import dynid
 
@@ -76,3 +77,40 @@ def other_records(data):
         best, family = min(second_half(data, record, family) for family in FAMILIES)
         remark = f"{chosen} {error:.3g}; {family} {best:.3g}"
         yield Row(record, "default over the best family", error / best, 1.05, remark)
+
+
+def _bent_plant(rows, seed, inputs=1, delay=0):
+    """A resonance, a static bend and a lag, driven by the mean of the inputs."""
+    u = signal.lfilter([0.6], [1, -0.6], np.random.default_rng(seed).normal(size=(rows + 200, inputs)), axis=0)
+    inner = signal.lfilter([0] * delay + [0, 0.1, 0.05], [1, -1.5, 0.7], u.sum(axis=1) / np.sqrt(inputs))
+    return u[200:], signal.lfilter([0.3], [1, -0.7], np.tanh(inner + 0.5))[200:]
+
+
+def _hard(case, seed, noisy):
+    """The record of one case. Only a `noisy` one has bursts and gaps."""
+    u, y = _bent_plant(2100, seed, 10 if case == "10 inputs" else 1, 40 * (case == "40 rows of dead time"))
+    random = np.random.default_rng(seed + 10)
+    y = y + noisy * 0.01 * y.std() * random.normal(size=len(y))
+    if case == "signals 1e6 apart, and a large offset":
+        u, y = 1e3 * u, 50 + 1e-3 * y
+    if noisy and case == "20% of outputs missing":
+        y[random.uniform(size=len(y)) < 0.2] = np.nan
+    spans = np.split(np.arange(len(y)), 30 if noisy and case == "30 short bursts" else 1)
+    names = [f"u{number}" for number in range(u.shape[1])]
+    return dynid.Data.combine(dynid.Data({"y": y[at]}, dict(zip(names, u[at].T, strict=True))) for at in spans)
+
+
+HARD = (
+    "signals 1e6 apart, and a large offset",
+    "40 rows of dead time",
+    "30 short bursts",
+    "20% of outputs missing",
+    "10 inputs",
+)
+
+
+def hard_cases(_, cases=HARD):
+    for case in cases:
+        model = dynid.fit(_hard(case, 0, True)).model
+        error = model.simulate(_hard(case, 1, False)).score.relative
+        yield Row(case, "free-run error over the spread", error, 0.05, f"chose {model.family}")

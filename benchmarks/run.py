@@ -18,7 +18,7 @@ import worked_examples
 
 SIMULATED = [simulated.clean, simulated.noisy, simulated.oscillator, simulated.speed]
 SIMULATED += [founding.tables, founding.activations, founding.epochs, founding.linear_network]
-SIMULATED += equations.SIMULATED + sparse.SIMULATED + [reading.reading]
+SIMULATED += equations.SIMULATED + sparse.SIMULATED + [reading.reading, public.hard_cases]
 MEASURED = [records.driven, records.pendulum, public.defaults, public.other_records]
 MEASURED += equations.MEASURED + worked_examples.MEASURED
 
