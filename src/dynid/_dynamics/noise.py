@@ -36,6 +36,11 @@ class Noise(NamedTuple):
         both = np.diag(np.maximum(np.concatenate([process, measurement]), _FLOOR))
         return cls(both[: len(process)], both[len(process) :], _spread_out(states))
 
+    @property
+    def gain(self) -> Floats:
+        """The gain that `innovations` was given."""
+        return np.linalg.solve(self.measurement.T, self.process.T).T
+
     def resized(self, states: int) -> "Noise":
         """For `Dynamics.resized`."""
         sizes = (len(self.process),), (states,)

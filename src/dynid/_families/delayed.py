@@ -117,8 +117,7 @@ class Delayed:
         return Fit(fitted, size, run.solution.status, run.solution.iterations, again)
 
     def resumed(self, model: Model, predicting: bool) -> FreeRun:
-        plant, noise = model.dynamics, model.noise
-        gain = np.linalg.solve(noise.measurement.T, noise.process.T).T * predicting
+        plant, gain = model.dynamics, model.noise.gain * predicting
         shape = Predictor(states=plant.states, inputs=plant.inputs, outputs=plant.outputs)
         return self.run(shape.with_blocks(**plant.blocks, gain=gain), plant=True, gain=predicting)
 

@@ -98,8 +98,8 @@ class Task:
             with contextlib.suppress(TooFewRows):
                 refitted = {fit: again(rotation) for fit, again in refits.items()}
                 for fit, refit in refitted.items():
-                    parts[fit].append(rotation.judge.blocks(refit, None))
                     residuals[fit].append(rotation.judge.residuals(refit.model, None))
+                    parts[fit].append(rotation.judge.blocks(refit, None, residuals[fit][-1]))
         blocks = {
             dataclasses.replace(fit, tested=np.concatenate(residuals[fit])): np.minimum(np.concatenate(errors), LOST**2)
             for fit, errors in parts.items()

@@ -129,10 +129,10 @@ class Judge:
             errors.append(((outputs - experiment.outputs) / self.units.scale)[warmup:])
         return np.concatenate(errors)
 
-    def blocks(self, fit: Fit, horizon: int | None) -> Floats:
-        """The mean square error in consecutive blocks."""
+    def blocks(self, fit: Fit, horizon: int | None, residuals: Floats | None = None) -> Floats:
+        """The mean square error in consecutive blocks. Giving its `residuals` saves running it again."""
         if (self, horizon) not in fit.errors:
-            squares = self.residuals(fit.model, horizon).ravel() ** 2
+            squares = (self.residuals(fit.model, horizon) if residuals is None else residuals).ravel() ** 2
             squares = squares[~np.isnan(squares)]
             blocks = np.array([part.mean() for part in np.array_split(squares, min(_BLOCKS, len(squares)))])
             # Per value left over, so that a model large enough to pass through every point cannot win by doing so.

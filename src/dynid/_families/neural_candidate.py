@@ -24,6 +24,7 @@ from dynid._types import Floats
 
 NAME = "neural-statespace"
 _ROUND = 10
+_TOLERANCE = 3e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +76,10 @@ class Candidate:
     @classmethod
     def resumed(cls, model: Model, task: Task) -> Self:
         """Going on from `model` on the rows of `task`."""
-        view, plant, noise = Delayed(task, Delays.of(model)), model.dynamics, model.noise
+        view, plant = Delayed(task, Delays.of(model)), model.dynamics
         assert isinstance(plant, NeuralStep)
         predicting = model.settings["focus"] == "prediction"
-        gain = np.linalg.solve(noise.measurement.T, noise.process.T).T * predicting
+        gain = model.noise.gain * predicting
         # More rows may show that an output saturates, or that it does not.
         sizes: dict[str, Any] = vars(plant) | {"theta": None, "limits": saturation_limits(view.tracks)}
         shape = NeuralPredictor(**sizes)
@@ -97,13 +98,13 @@ class Candidate:
     def finished(self) -> bool:
         return self.run.solution.status is not Status.ITERATION_LIMIT
 
-    def advanced(self, iterations: int, tolerance: float = 3e-4) -> Self:
+    def advanced(self, iterations: int) -> Self:
         run, task = self.run, self.view.task
         for _ in range(0, iterations, _ROUND):
             if task.out_of_time:
                 break
             task.report(f"{NAME}: {run.size[0]} states, {run.dynamics.width} units, error {100 * run.error:.3g}%")
-            run = run.advanced(min(_ROUND, iterations), tolerance)
+            run = run.advanced(min(_ROUND, iterations), _TOLERANCE)
             if run.solution.status is not Status.ITERATION_LIMIT:
                 break
         return dataclasses.replace(self, run=run)

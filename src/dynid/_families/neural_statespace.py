@@ -13,7 +13,7 @@ from dynid._families.judge import EXACT, USEFUL, Fit
 from dynid._families.lags import PerInput
 from dynid._families.neural_candidate import NAME, Candidate, Design
 from dynid._families.sizes import MAX_FIELD_STATES, MAX_WIDTH, SEARCH_ROWS, check_parameters, check_size
-from dynid._families.statespace import StateSpace
+from dynid._families.statespace import StateSpace, check_focus
 
 _POOR = 0.4
 """A linear model with this error says little about the poles."""
@@ -54,8 +54,7 @@ class NeuralStateSpace(Family):
     def __post_init__(self) -> None:
         check_size("states", self.states, 1, MAX_FIELD_STATES)
         check_size("width", self.width, 1, MAX_WIDTH)
-        if self.focus not in (None, "simulation", "prediction"):
-            raise InputError(f"The focus is 'simulation' or 'prediction', not {self.focus!r}.")
+        check_focus(self.focus)
 
     def worth_trying(self, task: Task) -> bool:
         """Only a driven plant, and only if a first attempt shows that a linear model leaves something to explain."""
@@ -108,11 +107,7 @@ class NeuralStateSpace(Family):
         """A nonlinear plant can have states that no linear model shows, so higher orders are tried too."""
         judge, designs = task.judge, []
         error = min(map(judge.error, linear))
-        unstable = judge.horizon_for(linear) is not None
-        either = [False] * ((not unstable or USEFUL <= error < 1.3 * USEFUL) and bool(task.columns.inputs)) + [
-            True
-        ] * unstable
-        for predicting in [self.focus == "prediction"] if self.focus else either or [True]:
+        for predicting in self._predicting(task, linear, error):
             horizon = judge.horizon if predicting else None
             ranked = sorted(linear, key=lambda fit: judge.error(fit, horizon))
             ranked = [fit for fit in ranked if not predicting or fit.model.settings["focus"] == "prediction"] or ranked
@@ -121,22 +116,28 @@ class NeuralStateSpace(Family):
             good = [fit for fit in ranked if judge.error(fit, horizon) <= slack * judge.error(ranked[0], horizon)]
             least = min(fit.model.dynamics.states for fit in good)
             orders = [self.states] * 3 if self.states else sorted({least, least + 1, min(max(2 * least, 4), least + 4)})
-            for states, attempt in zip(orders * 2, itertools.count()):
-                fitting = [fit for fit in good if fit.model.dynamics.states <= states]
-                if attempt >= len(orders):
+            for attempt, states in enumerate(orders * 2):
+                fitting, again = [fit for fit in good if fit.model.dynamics.states <= states], attempt >= len(orders)
+                if again:
                     # A linear model makes up with a delay for the states that it lacks.
                     fitting.sort(key=lambda fit: sum(fit.model.settings["delays"]))
-                width = self.width or next(
-                    (
-                        w
-                        for w in (12, 8, 6, 4)
-                        if self._size(task, states, w) * _VALUES_PER_PARAMETER < task.measurements
-                    ),
-                    2,
-                )
-                again = attempt >= len(orders)
+                width = self.width or self._affordable_width(task, states)
                 designs.append(Design(fitting[0].model, states, width, attempt, predicting, error > _POOR, again))
         return designs
+
+    def _predicting(self, task: Task, linear: list[Fit], error: float) -> list[bool]:
+        """Whether to fit the one-step error. Both are tried where the best linear free run just fails to be useful."""
+        if self.focus:
+            return [self.focus == "prediction"]
+        if not task.columns.inputs:
+            return [True]
+        if task.judge.horizon_for(linear) is None:
+            return [False]
+        return [False, True] if USEFUL <= error < 1.3 * USEFUL else [True]
+
+    def _affordable_width(self, task: Task, states: int) -> int:
+        room = task.measurements / _VALUES_PER_PARAMETER
+        return next((width for width in (12, 8, 6, 4) if self._size(task, states, width) < room), 2)
 
     def _integrating(self, task: Task, designs: list[Design]) -> Candidate:
         """Short blocks do not show a drift, and a held-out drift is one random draw, so the smallest form is favoured.
@@ -185,11 +186,12 @@ class NeuralStateSpace(Family):
             if failures >= patience or _error(leader) < 100 * EXACT or task.out_of_time:
                 break
             failures += 1
-            if size <= room:
-                larger = leader.enlarged(states, units, attempt).advanced(20)
-                if larger.run.error < 0.98 * leader.run.error and _error(
-                    larger := larger.advanced(80)
-                ) < _GAIN * _error(leader):
+            if size > room:
+                continue
+            larger = leader.enlarged(states, units, attempt).advanced(20)
+            if larger.run.error < 0.98 * leader.run.error:
+                larger = larger.advanced(80)
+                if _error(larger) < _GAIN * _error(leader):
                     leader, failures = larger, 0
         return leader
 

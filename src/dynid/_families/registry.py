@@ -1,5 +1,7 @@
 """The families by name, from cheap to costly."""
 
+from collections.abc import Sequence
+
 from dynid._errors import InputError
 from dynid._families.arx import ARX
 from dynid._families.equations.family import Equations
@@ -16,6 +18,11 @@ AUTOMATIC: tuple[type[Family], ...] = (ARX, StateSpace, NARX, NeuralStateSpace, 
 """Those that compete when none is named."""
 _ON_REQUEST: tuple[type[Family], ...] = (TransferFunction, Equations, SparseODE, HiddenPhysics)
 FAMILIES = {family.name: family for family in AUTOMATIC + _ON_REQUEST}
+
+
+def is_automatic(families: Sequence[Family]) -> bool:
+    """Whether these are just those that compete when none is named, with no size given."""
+    return list(families) == [family() for family in AUTOMATIC]
 
 
 def family_named(name: str) -> type[Family]:

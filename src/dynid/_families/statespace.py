@@ -19,6 +19,11 @@ _PATIENCE = 3
 """Orders in a row that may fail to help before the search stops."""
 
 
+def check_focus(focus: str | None) -> None:
+    if focus not in (None, "simulation", "prediction"):
+        raise InputError(f"The focus is 'simulation' or 'prediction', not {focus!r}.")
+
+
 def _race(runs: Sequence[FreeRun]) -> FreeRun | None:
     """A few steps for each start, and the rest for the leader."""
     runs = sorted((run.advanced(1) for run in runs), key=lambda run: run.error)[:3]
@@ -50,8 +55,7 @@ class StateSpace(Family):
 
     def __post_init__(self) -> None:
         check_size("states", self.states, 1, MAX_STATES)
-        if self.focus not in (None, "simulation", "prediction"):
-            raise InputError(f"The focus is 'simulation' or 'prediction', not {self.focus!r}.")
+        check_focus(self.focus)
 
     def search(self, task: Task) -> Fit:
         return task.sampled(SEARCH_ROWS // 2).choose(self.candidates(task))

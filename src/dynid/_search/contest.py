@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dynid._errors import ComputationError, InputError
 from dynid._families.family import Family, Task
 from dynid._families.judge import USEFUL, Fit
-from dynid._families.registry import AUTOMATIC
+from dynid._families.registry import is_automatic
 from dynid._model.model import Model
 from dynid._search.rehearsal import refined
 from dynid._solvers.loop import Status
@@ -25,7 +25,7 @@ def contest(
     """The best candidate of each family that can be fitted to this record, and a note if some had no turn."""
     fits: dict[Fit, Family] = {}
     refusals: list[Exception] = []
-    automatic = list(families) == [family() for family in AUTOMATIC]
+    automatic = is_automatic(families)
     for done, family in enumerate(families):
 
         def reporting(text: str, done: int = done, family: Family = family) -> None:

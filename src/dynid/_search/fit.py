@@ -22,7 +22,7 @@ from dynid._errors import InputError
 from dynid._families.family import Family, Task, TooFewRows
 from dynid._families.free_run import with_starts
 from dynid._families.judge import Fit, Judge
-from dynid._families.registry import AUTOMATIC, FAMILIES, family_named
+from dynid._families.registry import AUTOMATIC, FAMILIES, family_named, is_automatic
 from dynid._language.system import bind
 from dynid._model.equations import stranger_notes
 from dynid._model.initial import whole_number
@@ -100,12 +100,13 @@ def fit(
     structured = all(family.structured for family in families)
     if not structured:
         check_informative(data)
-    if not (keep_spikes or structured or families[0].trained):
+    cleaning = not (keep_spikes or structured or families[0].trained)
+    if cleaning:
         data = without_spikes(data)
     equations = families[0].given_equations(start) if structured else None
     whole, notes = _task(data, start, hold or (start.stage.hold if start else "zero"), seed, equations)
     whole = dataclasses.replace(whole, deadline=budget and began + _SEARCH_SHARE * budget)
-    if validation is not None and not (keep_spikes or structured or families[0].trained):
+    if validation is not None and cleaning:
         validation = without_spikes(whole.columns.arrange(validation)[0], "the validation record's ")
         notes += tuple(note for note in validation.notes if note not in notes)
     task, scored_on = (whole, "training") if structured and validation is None else _judged(whole, validation)
@@ -113,7 +114,7 @@ def fit(
     if once and scored_on == "held-out":
         task, scored_on = dataclasses.replace(whole, held_out=task), "training"
     if average is None:
-        average = families == [family() for family in AUTOMATIC] or families[0].averages
+        average = is_automatic(families) or families[0].averages
     with progress_bar(progress, len(families) + 1) as report:
         try:
             fits, remarks = contest(families, task, start, report)
